@@ -1,0 +1,1 @@
+# The readers' schemas: FlatBuffers for TFLite, protobuf for ONNX.

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "compiler/ir/port.h"
+
+namespace thimble {
+
+// Samples for a model, read one at a time so that memory does not grow with their number.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+  virtual int64_t size() const = 0;
+  // An array for each input, in the source model's shape: Float32 for real inputs, unless the data
+  // has the buffer's own integer type, and Int32 or Bool for the others. Buffer::from_source makes
+  // it ready to run. Safe to call from several threads; fastest in order.
+  virtual Sample at(int64_t index) const = 0;
+};
+
+// Data that is yet to be matched to a model's inputs. A mismatch raises a UserError.
+using DataSource = std::function<std::unique_ptr<Dataset>(const std::vector<Buffer>& inputs)>;
+
+struct DataOptions {
+  // Images: each channel becomes (pixel / 255 - mean) / deviation. One value serves all channels.
+  std::vector<float> mean = {0};
+  std::vector<float> deviation = {1};
+};
+
+// A .npy, .npz or .csv file, or a folder of images.
+DataSource data_from_file(std::filesystem::path path, DataOptions options = {});
+// Samples that are already as Dataset::at gives them.
+DataSource data_from_samples(std::vector<Sample> samples);
+
+}  // namespace thimble

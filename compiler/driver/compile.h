@@ -1,0 +1,48 @@
+#pragma once
+
+// The library's front door: a model in, a folder of source files out.
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/data/dataset.h"
+#include "compiler/emit/program.h"
+#include "compiler/import/import.h"
+#include "compiler/ir/observer.h"
+#include "compiler/memory/options.h"
+#include "compiler/passes/pipeline.h"
+#include "compiler/quantize/quantize.h"
+
+namespace thimble {
+
+enum class KernelLibrary : uint8_t { Thimble, CmsisNn };
+
+struct CompileOptions {
+  std::string target = "cortex-m55";
+  DataSource calibration;  // empty if there is none
+  KernelLibrary kernels = KernelLibrary::Thimble;
+  ImportOptions import;
+  PassOptions passes;
+  QuantizeOptions quantize;
+  MemoryOptions memory;
+  EmitOptions emit;
+  std::optional<std::filesystem::path> dump;  // a folder for the graph after every stage
+  Observer observer;
+};
+
+struct Compilation {
+  Graph source;         // simplified, and quantized only as far as its file was
+  Quantized quantized;  // has the tensor ids of `source`
+  Program program;      // its graph is the integer reference for the generated code
+};
+
+Compilation compile(const std::filesystem::path& model, const CompileOptions& options);
+Compilation compile(Graph graph, const CompileOptions& options);
+
+// Every file of the generated folder.
+Files generate_files(const Compilation& compilation);
+
+}  // namespace thimble

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/lower/select.h"
+#include "compiler/memory/options.h"
+#include "compiler/memory/plan.h"
+
+namespace thimble {
+
+struct EmitOptions {
+  std::string name = "model";  // the prefix of files, symbols and macros
+};
+
+// All that has been decided: the emitter only writes it down.
+struct Program {
+  Graph graph;  // its nodes are the layers of the report, and of the layer hook
+  Target target;
+  std::vector<std::optional<Choice>> choices;  // by node; none for a view
+  Plan plan;
+  MemoryOptions memory;
+  EmitOptions options;
+};
+
+// Contents by path within the generated folder.
+using Files = std::map<std::string, std::string>;
+
+// The header, the sources, the kernels that they include, and CMakeLists.txt.
+Files emit_sources(const Program& program);
+
+}  // namespace thimble

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+
+namespace thimble {
+
+// The text of every file under device/, simulator/board/ and compiler/report/page/, by its path
+// in the repository. cmake/resources.cmake builds them in.
+const std::map<std::string_view, std::string_view>& resources();
+
+}  // namespace thimble

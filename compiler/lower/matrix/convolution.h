@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compiler/lower/kernel.h"
+#include "compiler/ops/support/clamp.h"
+#include "compiler/ops/support/multiplier.h"
+#include "compiler/ops/support/window.h"
+
+namespace thimble {
+
+// A quantized Conv2d, TransposedConv2d or Linear as kernels see it: one image, with every constant
+// worked out. A Linear is a 1x1 convolution over the same rows.
+struct Convolution {
+  explicit Convolution(const Layer& layer);
+
+  DType dtype;  // of both input and output: Int8 or Int16
+  int64_t input_height, input_width, input_channels;
+  int64_t output_height, output_width, output_channels;
+  int64_t groups = 1;
+  Window window;
+  bool per_image = false;  // for Kernel::per_image
+
+  int32_t input_zero_point, output_zero_point;
+  CodeRange clamp;
+  Array weights;  // int8 [O, kH, kW, C / groups]; may hold -128
+  std::vector<int64_t> bias;
+  std::vector<Multiplier> multipliers;  // one for each output channel
+
+  bool is_depthwise() const { return groups == input_channels; }
+  // 1x1 with no stride, padding or groups: the pixels of any row range are one matrix.
+  bool is_pointwise() const { return groups == 1 && window == Window{}; }
+  // The products in one output value.
+  int64_t depth() const { return window.taps() * input_channels / groups; }
+  int64_t output_pixels() const { return output_height * output_width; }
+  int64_t macs() const { return output_pixels() * output_channels * depth(); }
+  std::span<const int8_t> filter(int64_t channel) const {
+    return weights.values<int8_t>().subspan(channel * depth(), depth());
+  }
+  // For 8 bits: the bias for a sum of raw codes, in which padding holds the input's zero point.
+  // Sums wrap in 32 bits, here and in the reference.
+  int32_t folded_bias(int64_t channel) const;
+  // The largest magnitude that the channel's sum, bias included, has for any input.
+  int64_t sum_bound(int64_t channel) const;
+};
+
+}  // namespace thimble

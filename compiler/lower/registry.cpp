@@ -1,0 +1,17 @@
+#include "compiler/lower/registry.h"
+
+namespace thimble {
+
+const KernelList& thimble_kernels() {
+  static const KernelList all = [] {
+    KernelList list;
+    for (const auto& family : {portable_kernels, armv6m_kernels, dsp_kernels, helium_kernels,
+                               arithmetic_kernels, movement_kernels, recurrent_kernels}) {
+      std::ranges::move(family(), std::back_inserter(list));
+    }
+    return list;
+  }();
+  return all;
+}
+
+}  // namespace thimble

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "compiler/lower/kernel.h"
+
+namespace thimble {
+
+// Each folder beside this file lists its own kernels, in its kernels.cpp.
+KernelList portable_kernels();
+KernelList armv6m_kernels();
+KernelList dsp_kernels();
+KernelList helium_kernels();
+KernelList arithmetic_kernels();
+KernelList movement_kernels();
+KernelList recurrent_kernels();
+
+// All of the above.
+const KernelList& thimble_kernels();
+
+}  // namespace thimble

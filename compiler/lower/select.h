@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/lower/kernel.h"
+
+namespace thimble {
+
+// A node and the kernel that runs it.
+struct Choice {
+  std::string name;
+  Kernel kernel;
+  // Why each kernel that would have been preferred declined: "dsp.conv: needs 8 bits".
+  std::vector<std::string> refusals;
+};
+
+// If the node's output is just a part of its input, aligned like any tensor, the offset in bytes.
+std::optional<int64_t> view_offset(const Graph& graph, const Node& node);
+
+// A choice for each node, or none for a view. Kernels in `preferred` win wherever they accept.
+std::vector<std::optional<Choice>> select_kernels(const Graph& graph, const Target& target,
+                                                  const KernelList& preferred = {});
+
+// Of the kernels in `list` that the target runs and that accept the layer, the fastest.
+std::optional<Choice> fastest_kernel(const Layer& layer, const KernelList& list,
+                                     std::vector<std::string>& refusals);
+
+}  // namespace thimble

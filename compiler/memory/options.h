@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace thimble {
+
+struct MemoryOptions {
+  std::optional<int64_t> arena_limit;  // --ram BYTES
+  bool smallest_arena = false;         // --ram min
+  int64_t fast_bytes = 0;              // --fast-ram: the size of a second, faster region
+  bool separate_state = false;         // --separate-state: state lies outside the arena
+  bool external_io = false;            // --external-io: the caller's buffers, inputs left intact
+};
+
+}  // namespace thimble

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace thimble {
+
+enum class Region : uint8_t {
+  Arena,
+  Fast,      // a second, small and fast RAM
+  State,     // state that is kept apart from the arena
+  Input,     // the caller's own buffers; `index` tells which
+  Output,    //
+  Constant,  // `index` is the tensor
+};
+
+struct Address {
+  Region region = Region::Arena;
+  int64_t offset = 0;
+  int index = 0;
+
+  Address operator+(int64_t bytes) const { return {region, offset + bytes, index}; }
+  bool operator==(const Address&) const = default;
+};
+
+// One call of a kernel, or without a node a copy of `bytes` from inputs[0] to outputs[0], which may
+// overlap them from below.
+struct Step {
+  std::optional<int> node;
+  RowRange rows;
+  std::vector<Address> inputs;  // one for each of Kernel::inputs
+  std::vector<Address> outputs;
+  Address scratch;
+  int64_t bytes = 0;
+};
+
+// Bytes that hold one tensor, line buffer or scratch from one step to another, both included.
+struct Allocation {
+  std::string name;
+  Address address;
+  int64_t bytes = 0;
+  int first_step = 0;
+  int last_step = 0;
+};
+
+// When each kernel runs, and where everything lies.
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<Address> inputs;
+  std::vector<Address> outputs;
+  std::vector<Address> states;
+  int64_t arena_bytes = 0;
+  int64_t fast_bytes = 0;
+  int64_t state_bytes = 0;
+
+  // For the report.
+  std::vector<Allocation> allocations;
+  int64_t lower_bound_bytes = 0;  // no packing of these steps needs less arena
+};
+
+}  // namespace thimble

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "compiler/ir/op.h"
+
+namespace thimble {
+
+// One layer and direction. Inputs: x [T, B, I], h0 [B, H], c0 [B, H], and the Exact constants
+// w_input [4H, I], w_hidden [4H, H] and bias [4H], gates in PyTorch's order (i, f, g, o).
+// Outputs: every h [T, B, H], the last h [B, H] and the last c [B, H].
+struct Lstm final : Op {
+  bool reverse = false;
+
+  std::string_view name() const override { return "lstm"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(Types inputs) const override;
+  void evaluate_float(Inputs inputs, Outputs outputs) const override;
+  void evaluate_integer(Inputs inputs, Outputs outputs) const override;
+  std::optional<std::string> integer_obstacle(Types inputs,
+                                              const std::vector<bool>& constant) const override;
+  InputRole role(size_t input) const override;
+  int64_t macs(Types inputs) const override;
+};
+
+}  // namespace thimble

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "compiler/ir/op.h"
+
+namespace thimble {
+
+// Of x; `a` and `b` are a step's constants.
+enum class Function : uint8_t {
+  Affine,       // a * x + b
+  Clamp,        // to [a, b]
+  LeakyRelu,    // slope a
+  Elu,          // x > 0 ? x : a * (exp(x / b) - 1)
+  HardSigmoid,  // a * x + b, clamped to [0, 1]
+  Softplus,     // log(1 + exp(a * x)) / a
+  Pow,          // x ^ a
+  Abs,
+  Ceil,
+  Cos,
+  Erf,
+  Exp,
+  Floor,
+  Gelu,
+  GeluTanh,
+  HardSwish,
+  Log,
+  Reciprocal,
+  Round,  // ties to even
+  Rsqrt,
+  Sigmoid,
+  Sign,
+  Silu,
+  Sin,
+  Sqrt,
+  Tanh,
+  // Of x and y:
+  Add,
+  Mul,
+  Div,
+  Minimum,
+  Maximum,
+};
+
+// Any function of one real tensor, element by element: a table in integers. It is a little program
+// whose value 0 is the input and value i + 1 the result of step i; the last value is the output.
+// With no steps it is the identity, and so requantizes, with TFLite Micro's arithmetic.
+struct Pointwise final : Op {
+  struct Step {
+    Function function = Function::Affine;
+    float a = 0;
+    float b = 0;
+    int x = 0;  // the values that it reads
+    int y = 0;
+  };
+  std::vector<Step> steps;
+  // Fill the table as TFLite Micro's kernel for this one step computes, not by rounding the exact
+  // function.
+  bool tflite_arithmetic = false;
+
+  static Pointwise of(Function function, float a = 0, float b = 0);
+
+  std::string_view name() const override { return "pointwise"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(Types inputs) const override;
+  void evaluate_float(Inputs inputs, Outputs outputs) const override;
+  void evaluate_integer(Inputs inputs, Outputs outputs) const override;
+  InputRole role(size_t input) const override;
+  std::optional<RowWindow> row_window(Types inputs, size_t input) const override;
+};
+
+}  // namespace thimble

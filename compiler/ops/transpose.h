@@ -1,0 +1,19 @@
+#pragma once
+
+#include "compiler/ir/op.h"
+
+namespace thimble {
+
+// Axis i of the output is axis permutation[i] of the input.
+struct Transpose final : Op {
+  Permutation permutation;
+
+  std::string_view name() const override { return "transpose"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(Types inputs) const override;
+  void evaluate_float(Inputs inputs, Outputs outputs) const override;
+  void evaluate_integer(Inputs inputs, Outputs outputs) const override;
+  InputRole role(size_t input) const override;
+};
+
+}  // namespace thimble

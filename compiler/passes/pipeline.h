@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace thimble {
+
+struct Pass {
+  std::string name;
+  std::function<Graph(Graph)> run;
+};
+
+struct PassOptions {
+  bool nhwc_io = false;  // --io-layout nhwc
+  bool fold_constant_channels = true;
+};
+
+// Before the quantizer: folding, fusion and layout. Parts of the graph that are already quantized
+// keep their bytes.
+std::vector<Pass> simplify_passes(const PassOptions& options);
+
+// After it: only rewrites that change no output byte.
+std::vector<Pass> integer_passes(const PassOptions& options);
+
+}  // namespace thimble
