@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/lower/registry.h"
+#include "simulator/simulator.h"
+#include "tests/support/layers.h"
+
+namespace thimble::testing {
+
+struct HarnessOptions {
+  // Only kernels whose names start with this.
+  std::string prefix;
+  const KernelList* kernels = &thimble_kernels();
+  SimulatorOptions simulator;
+};
+
+// Runs each layer on every matching kernel that accepts it, all in one firmware: whole, in random
+// row ranges that are given only the rows they need, in place, and at the tightest overlap that the
+// kernel declares. Buffers lie between random guard bytes. Adds a test failure for any byte that
+// differs from the integer reference, any stray write, and any layer that no such kernel accepts.
+// Float outputs may differ by 1e-4, relative or absolute.
+void check_kernels(std::string_view target, const std::vector<TestLayer>& layers,
+                   const HarnessOptions& options = {});
+
+}  // namespace thimble::testing

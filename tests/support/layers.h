@@ -1,0 +1,50 @@
+#pragma once
+
+// Single quantized layers, with data, for the tests of references and kernels.
+
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "compiler/ops/support/clamp.h"
+#include "compiler/ops/support/window.h"
+#include "tests/support/random.h"
+
+namespace thimble::testing {
+
+struct Operand {
+  Array value;
+  bool constant = false;
+};
+
+struct TestLayer {
+  Graph graph;  // of one node
+  Sample inputs;
+};
+
+// Unless `outputs` gives their dtypes and parameters, real outputs get those of a Shared input, or
+// the operator's fixed ones, or ones that just hold the float reference's results.
+TestLayer make_layer(OpPtr op, const std::vector<Operand>& operands, Types outputs = {});
+
+struct ConvSpec {
+  Shape input;  // [N, H, W, C]
+  int64_t output_channels = 1;
+  Window window;
+  int64_t groups = 1;
+  Clamp clamp;
+  DType dtype = DType::Int8;
+  bool transposed = false;
+  // Weights of -1, 0 and 1 and inputs near zero give a rescale factor near 1, or above it.
+  bool tiny_values = false;
+};
+
+// With random data, and a random scale for each channel.
+TestLayer conv_layer(Random& random, const ConvSpec& spec);
+TestLayer linear_layer(Random& random, const Shape& input, int64_t output_channels, Clamp clamp = {},
+                       DType dtype = DType::Int8);
+
+// None, ReLU, ReLU6 or a narrow one.
+Clamp random_clamp(Random& random);
+// Small, with any stride, dilation and padding, and fitting an input of this extent.
+WindowAxis random_axis(Random& random, int64_t input_extent);
+
+}  // namespace thimble::testing
