@@ -38,12 +38,12 @@ struct Value {
 
   // NOLINTBEGIN(google-explicit-constructor): parameter lists read best without casts
   template <std::integral T>
-  Value(T integer) : content(static_cast<int64_t>(integer)) {}
-  Value(float real) : content(real) {}
-  Value(Expression expression) : content(std::move(expression)) {}
-  Value(Array array) : content(std::move(array)) {}
-  Value(Routine routine) : content(std::move(routine)) {}
-  Value(Fields fields) : content(std::move(fields)) {}
+  Value(T integer);
+  Value(float real);
+  Value(Expression expression);
+  Value(Array array);
+  Value(Routine routine);
+  Value(Fields fields);
   // NOLINTEND(google-explicit-constructor)
 };
 
@@ -51,6 +51,14 @@ struct Field {
   std::string name;
   Value value;
 };
+
+template <std::integral T>
+Value::Value(T integer) : content(static_cast<int64_t>(integer)) {}
+inline Value::Value(float real) : content(real) {}
+inline Value::Value(Expression expression) : content(std::move(expression)) {}
+inline Value::Value(Array array) : content(std::move(array)) {}
+inline Value::Value(Routine routine) : content(std::move(routine)) {}
+inline Value::Value(Fields fields) : content(std::move(fields)) {}
 
 // A one-dimensional Array of int8_t, int16_t, int32_t, int64_t, uint8_t or float.
 template <typename T>
