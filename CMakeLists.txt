@@ -30,6 +30,8 @@ target_include_directories(thimble_library PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(thimble_library
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE Eigen3::Eigen PkgConfig::libzip PkgConfig::stb)
+# Eigen would otherwise order its sums by the host's cache sizes.
+target_compile_definitions(thimble_library PRIVATE EIGEN_NO_CPUID)
 set_source_files_properties(compiler/ir/version.cpp
   PROPERTIES COMPILE_DEFINITIONS THIMBLE_VERSION="${PROJECT_VERSION}")
 include(cmake/resources.cmake)

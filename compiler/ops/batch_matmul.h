@@ -2,6 +2,7 @@
 
 #include "compiler/ir/op.h"
 #include "compiler/ops/support/clamp.h"
+#include "compiler/ops/support/multiplier.h"
 
 namespace thimble {
 
@@ -11,6 +12,8 @@ struct BatchMatmul final : Op {
   bool b_transposed = true;
   float alpha = 1;
   Clamp clamp;
+
+  Multiplier multiplier(const TensorType& a, const TensorType& b, const TensorType& output) const;
 
   std::string_view name() const override { return "batch_matmul"; }
   std::string attributes() const override;

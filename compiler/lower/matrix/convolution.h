@@ -10,23 +10,17 @@
 
 namespace thimble {
 
-// A quantized Conv2d, TransposedConv2d or Linear as kernels see it: one image, with every constant
-// worked out. A Linear is a 1x1 convolution over the same rows.
-struct Convolution {
-  explicit Convolution(const Layer& layer);
+// The geometry of a Conv2d, TransposedConv2d or Linear as kernels see it: one image. A Linear is a
+// 1x1 convolution over the same rows.
+struct ConvShape {
+  explicit ConvShape(const Layer& layer);
 
-  DType dtype;  // of both input and output: Int8 or Int16
   int64_t input_height, input_width, input_channels;
   int64_t output_height, output_width, output_channels;
   int64_t groups = 1;
   Window window;
+  Clamp activation;
   bool per_image = false;  // for Kernel::per_image
-
-  int32_t input_zero_point, output_zero_point;
-  CodeRange clamp;
-  Array weights;  // int8 [O, kH, kW, C / groups]; may hold -128
-  std::vector<int64_t> bias;
-  std::vector<Multiplier> multipliers;  // one for each output channel
 
   bool is_depthwise() const { return groups == input_channels; }
   // 1x1 with no stride, padding or groups: the pixels of any row range are one matrix.
@@ -35,6 +29,19 @@ struct Convolution {
   int64_t depth() const { return window.taps() * input_channels / groups; }
   int64_t output_pixels() const { return output_height * output_width; }
   int64_t macs() const { return output_pixels() * output_channels * depth(); }
+};
+
+// A quantized one, with every constant worked out.
+struct Convolution : ConvShape {
+  explicit Convolution(const Layer& layer);
+
+  DType dtype;  // of both input and output: Int8 or Int16
+  int32_t input_zero_point, output_zero_point;
+  CodeRange clamp;
+  Array weights;  // int8 [O, kH, kW, C / groups]; may hold -128
+  std::vector<int64_t> bias;
+  std::vector<Multiplier> multipliers;  // one for each output channel
+
   std::span<const int8_t> filter(int64_t channel) const {
     return weights.values<int8_t>().subspan(channel * depth(), depth());
   }

@@ -1,7 +1,129 @@
+// The matrix kernels that take every shape and type, so that what compiles, runs.
+
+#include "compiler/lower/fields.h"
+#include "compiler/lower/matrix/convolution.h"
+#include "compiler/lower/matrix/matmul.h"
 #include "compiler/lower/registry.h"
+#include "compiler/ops/batch_matmul.h"
+#include "compiler/ops/transposed_conv2d.h"
 
 namespace thimble {
+namespace {
 
-KernelList portable_kernels() { return {}; }
+// Pessimistic, so that any tuned kernel wins.
+constexpr double kCyclesPerMac = 14;
+constexpr double kCyclesPerOutput = 80;
+
+double portable_cycles(const Layer& layer) {
+  return kCyclesPerMac * static_cast<double>(layer.graph.macs(layer.node)) +
+         kCyclesPerOutput * static_cast<double>(layer.output().elements());
+}
+
+int32_t zero_point_or_zero(const TensorType& type) {
+  return type.is_quantized() ? type.zero_point() : 0;
+}
+
+Fields integer_finish(const TensorType& output, const std::vector<int64_t>& bias,
+                      const std::vector<Multiplier>& multipliers, CodeRange clamp) {
+  const bool wide = output.dtype == DType::Int16;
+  std::vector<int32_t> mantissas;
+  std::vector<int8_t> exponents;
+  for (const Multiplier& multiplier : multipliers) {
+    mantissas.push_back(wide ? multiplier.short_mantissa() : multiplier.mantissa);
+    exponents.push_back(static_cast<int8_t>(multiplier.exponent));
+  }
+  return {{"bias", wide ? table(bias) : table(std::vector<int32_t>(bias.begin(), bias.end()))},
+          {"mantissas", table(mantissas)},
+          {"exponents", table(exponents)},
+          {"output", output_stage_fields(output.zero_point(), clamp)}};
+}
+
+Fields float_finish(const Array& bias, float factor, const Clamp& clamp) {
+  return {{"bias", bias}, {"factor", factor}, {"lowest", clamp.min}, {"highest", clamp.max}};
+}
+
+Fields axis_fields(const WindowAxis& axis, int64_t input, int64_t output) {
+  return {{"input", input},        {"output", output},          {"size", axis.size},
+          {"stride", axis.stride}, {"dilation", axis.dilation}, {"pad", axis.pad_before}};
+}
+
+Lowering lower_convolution(const Layer& layer) {
+  const ConvShape conv(layer);
+  const bool transposed = layer.node.as<TransposedConv2d>() != nullptr;
+  Fields finish;
+  if (layer.output().is_float()) {
+    if (!layer.constant(2)) return Refusal{"needs a constant bias"};
+    finish = float_finish(to_float(*layer.constant(2)), 1, conv.activation);
+  } else {
+    const Convolution quantized(layer);
+    finish = integer_finish(layer.output(), quantized.bias, quantized.multipliers, quantized.clamp);
+  }
+  const std::string_view type = c_type(layer.output().dtype);
+  return Kernel{
+      .header = "scalar/conv2d.h",
+      .function = fmt::format("scalar::conv2d<{}, {}>", type, transposed),
+      .params_type = fmt::format("scalar::Conv2d<{}>", type),
+      .params = {{"y", axis_fields(conv.window.y, conv.input_height, conv.output_height)},
+                 {"x", axis_fields(conv.window.x, conv.input_width, conv.output_width)},
+                 {"groups", conv.groups},
+                 {"group_inputs", conv.input_channels / conv.groups},
+                 {"group_outputs", conv.output_channels / conv.groups},
+                 {"input_zero_point", zero_point_or_zero(layer.input())},
+                 {"finish", finish}},
+      .inputs = {0, 1},
+      .rows = RowMode::Output,
+      .per_image = conv.per_image,
+      .rows_per_pass = 1,
+      .cycles = portable_cycles(layer),
+  };
+}
+
+Lowering lower_matmul(const Layer& layer) {
+  const auto& op = layer.op<BatchMatmul>();
+  const MatmulShape shape(layer);
+  Fields finish;
+  if (layer.output().is_float()) {
+    finish = float_finish(table(std::vector<float>{0}), op.alpha, op.clamp);
+  } else {
+    const Matmul quantized(layer);
+    finish = integer_finish(layer.output(), {0}, {quantized.multiplier}, quantized.clamp);
+  }
+  const std::string_view type = c_type(layer.output().dtype);
+  return Kernel{
+      .header = "scalar/batch_matmul.h",
+      .function = fmt::format("scalar::batch_matmul<{}>", type),
+      .params_type = fmt::format("scalar::BatchMatmul<{}>", type),
+      .params = {{"batches", shape.batches},
+                 {"rows", shape.rows},
+                 {"columns", shape.columns},
+                 {"depth", shape.depth},
+                 {"a_batch_stride", shape.a_batch_stride},
+                 {"b_batch_stride", shape.b_batch_stride},
+                 {"b_column_stride", shape.b_transposed ? shape.depth : 1},
+                 {"b_depth_stride", shape.b_transposed ? 1 : shape.columns},
+                 {"a_zero_point", zero_point_or_zero(layer.input(0))},
+                 {"b_zero_point", zero_point_or_zero(layer.input(1))},
+                 {"finish", finish}},
+      .inputs = {0, 1},
+      .cycles = portable_cycles(layer),
+  };
+}
+
+}  // namespace
+
+KernelList portable_kernels() {
+  return {
+      {.name = "scalar.conv",
+       .ops = {"conv2d", "transposed_conv2d", "linear"},
+       .accepts = "any shape; int8, int16 or float",
+       .lower = lower_convolution,
+       .takes_float = true},
+      {.name = "scalar.batch_matmul",
+       .ops = {"batch_matmul"},
+       .accepts = "any shape; int8, int16 or float",
+       .lower = lower_matmul,
+       .takes_float = true},
+  };
+}
 
 }  // namespace thimble

@@ -1,0 +1,34 @@
+#pragma once
+
+// What Conv2d, TransposedConv2d and Linear share: inputs x, weights [O, ...] and bias [O].
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/op.h"
+#include "compiler/ops/support/clamp.h"
+#include "compiler/ops/support/multiplier.h"
+#include "compiler/ops/support/window.h"
+
+namespace thimble::weighted {
+
+InputRole role(size_t input);
+std::optional<std::string> integer_obstacle(Types inputs, const std::vector<bool>& constant);
+
+// Refuse operands that do not fit each other.
+void check_bias(Types inputs);
+void check_convolution(Types inputs, const Window& window, int64_t groups);
+
+// One for each output channel.
+std::vector<Multiplier> multipliers(const TensorType& x, const TensorType& weights,
+                                    const TensorType& output, bool float32_scale_product = false);
+
+// From sums of products [..., O] to the output. Channel c has bias[c] and multipliers[c].
+void finish(std::span<const float> sums, std::span<const float> bias, const Clamp& clamp,
+            Array& output);
+void finish(std::span<const double> sums, std::span<const int64_t> bias,
+            std::span<const Multiplier> multipliers, const Clamp& clamp, Array& output);
+
+}  // namespace thimble::weighted
