@@ -1,0 +1,72 @@
+#include "compiler/import/import.h"
+
+#include <array>
+#include <fstream>
+#include <string_view>
+
+namespace thimble {
+namespace {
+
+using Importer = Imported (*)(const std::filesystem::path&, const ImportOptions&);
+
+// The bytes that a kind of file has at an offset, and who reads it or what to do about it.
+struct Signature {
+  size_t offset = 0;
+  std::string_view magic;
+  Importer importer = nullptr;
+  std::string_view advice;
+};
+
+constexpr std::string_view kWeightsOnly =
+    "holds weights but no program. Load them into the model and save that with "
+    "torch.export.save(torch.export.export(model.eval(), example_inputs), \"model.pt2\")";
+
+// ONNX has no magic number, only the tag of its first field, so it comes last.
+constexpr std::array kSignatures{
+    Signature{4, "TFL3", nullptr, "is a TFLite model, which this build cannot read"},
+    Signature{0, "PK\x03\x04", nullptr, "is a zip archive, which this build cannot read"},
+    Signature{4, "ET1", nullptr,
+              "is an ExecuTorch program. Give the .pt2 file that it was lowered from"},
+    Signature{0, "\x89HDF", nullptr, "is a Keras model. Convert it to .tflite first"},
+    Signature{0, "\x93NUMPY", nullptr, "is a NumPy array: data, not a model"},
+    Signature{0, "version https://git-lfs", nullptr,
+              "is a Git LFS pointer. Fetch the model itself with `git lfs pull`"},
+    Signature{8, "{\"", nullptr, kWeightsOnly},       // safetensors
+    Signature{0, "\x80\x02", nullptr, kWeightsOnly},  // torch.save before 1.6
+    Signature{0, "\x80\x04", nullptr, kWeightsOnly},  // pickle.dump
+    Signature{0, "\x80\x05", nullptr, kWeightsOnly},
+    Signature{0, "\x08", nullptr, "is an ONNX model, which this build cannot read"},
+};
+
+std::string first_bytes(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
+    user_error("{} is a folder. Give a .pt2, .tflite or .onnx file", path.string());
+  }
+  if (!std::filesystem::is_regular_file(path, ignored)) {
+    user_error("there is no file {}", path.string());
+  }
+  std::ifstream file(path, std::ios::binary);
+  if (!file) user_error("cannot read {}", path.string());
+  std::array<char, 32> bytes{};
+  file.read(bytes.data(), bytes.size());
+  return {bytes.data(), static_cast<size_t>(file.gcount())};
+}
+
+}  // namespace
+
+Imported import_model(const std::filesystem::path& path, const ImportOptions& options) {
+  const std::string head = first_bytes(path);
+  if (head.empty()) user_error("{} is empty", path.string());
+  for (const auto& [offset, magic, importer, advice] : kSignatures) {
+    if (head.size() < offset || !head.substr(offset).starts_with(magic)) continue;
+    if (importer != nullptr) return importer(path, options);
+    user_error("{} {}", path.string(), advice);
+  }
+  user_error(
+      "{} is not a model that Thimble reads. Give a .pt2 file from torch.export.save, a .tflite "
+      "file or an .onnx file",
+      path.string());
+}
+
+}  // namespace thimble
