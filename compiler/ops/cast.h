@@ -9,6 +9,17 @@ namespace thimble {
 struct Cast final : Op {
   DType to = DType::Float32;
 
+  // In integers, the magnitude of x - input_zero becomes (magnitude * mantissa + rounding) >>
+  // shift. It takes its sign back, unless the result is Bool, gains output_zero, and saturates.
+  struct Rescale {
+    int32_t input_zero;
+    int32_t mantissa;
+    int64_t rounding;
+    int shift;
+    int32_t output_zero;
+  };
+  static Rescale rescale(const TensorType& from, const TensorType& to);
+
   std::string_view name() const override { return "cast"; }
   std::string attributes() const override;
   std::vector<TensorType> infer(Types inputs) const override;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "compiler/ir/op.h"
 
 namespace thimble {
@@ -9,6 +11,17 @@ namespace thimble {
 struct Compare final : Op {
   enum class Kind : uint8_t { Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, And, Or };
   Kind kind = Kind::Equal;
+  // b is a float constant that the quantizer leaves alone, so that no rounding moves it.
+  bool exact_constant = false;
+
+  // In integers, each side is compared as (element - zero_point) * weight.
+  struct Scaling {
+    int32_t zero_point = 0;
+    int32_t weight = 1;
+  };
+  static std::array<Scaling, 2> scalings(const TensorType& a, const TensorType& b);
+  // The Int32 elements that stand for an exact constant: halves of a's step.
+  Array half_steps(const TensorType& a, const Array& b) const;
 
   std::string_view name() const override { return "compare"; }
   std::string attributes() const override;

@@ -17,6 +17,7 @@ struct StridedCopy final : Op {
   void evaluate_float(Inputs inputs, Outputs outputs) const override;
   void evaluate_integer(Inputs inputs, Outputs outputs) const override;
   InputRole role(size_t input) const override;
+  std::optional<RowWindow> row_window(Types inputs, size_t input) const override;
 };
 
 }  // namespace thimble
