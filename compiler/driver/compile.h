@@ -18,8 +18,6 @@
 
 namespace thimble {
 
-enum class KernelLibrary : uint8_t { Thimble, CmsisNn };
-
 struct CompileOptions {
   std::string target = "cortex-m55";
   DataSource calibration;  // empty if there is none

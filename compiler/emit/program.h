@@ -13,6 +13,15 @@ namespace thimble {
 
 struct EmitOptions {
   std::string name = "model";  // the prefix of files, symbols and macros
+  bool self_test = false;
+};
+
+enum class KernelLibrary : uint8_t { Thimble, CmsisNn };
+
+// What the model must give for one input, from its initial state.
+struct SelfTest {
+  Sample inputs;
+  Sample outputs;
 };
 
 // All that has been decided: the emitter only writes it down.
@@ -23,6 +32,8 @@ struct Program {
   Plan plan;
   MemoryOptions memory;
   EmitOptions options;
+  KernelLibrary library = KernelLibrary::Thimble;
+  std::optional<SelfTest> self_test;
 };
 
 // Contents by path within the generated folder.

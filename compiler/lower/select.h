@@ -23,6 +23,9 @@ std::optional<int64_t> view_offset(const Graph& graph, const Node& node);
 std::vector<std::optional<Choice>> select_kernels(const Graph& graph, const Target& target,
                                                   const KernelList& preferred = {});
 
+// Whether the target runs the kernel, and the layer is of its operators and types.
+bool is_offered(const KernelDescriptor& descriptor, const Layer& layer);
+
 // Of the kernels in `list` that the target runs and that accept the layer, the fastest.
 std::optional<Choice> fastest_kernel(const Layer& layer, const KernelList& list,
                                      std::vector<std::string>& refusals);

@@ -11,6 +11,9 @@ struct MemoryOptions {
   int64_t fast_bytes = 0;              // --fast-ram: the size of a second, faster region
   bool separate_state = false;         // --separate-state: state lies outside the arena
   bool external_io = false;            // --external-io: the caller's buffers, inputs left intact
+
+  // The arena is not all of the model's memory.
+  bool is_split() const { return fast_bytes > 0 || separate_state || external_io; }
 };
 
 }  // namespace thimble

@@ -2,11 +2,15 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "compiler/ir/graph.h"
 
 namespace thimble {
+
+inline constexpr int64_t kTensorAlignment = 4;
+inline constexpr int64_t kScratchAlignment = 16;
 
 enum class Region : uint8_t {
   Arena,
@@ -35,6 +39,7 @@ struct Step {
   std::vector<Address> outputs;
   Address scratch;
   int64_t bytes = 0;
+  int64_t image = 0;  // for a kernel that takes a batch image by image
 };
 
 // Bytes that hold one tensor, line buffer or scratch from one step to another, both included.

@@ -1,0 +1,181 @@
+#include <fmt/format.h>
+
+#include <set>
+
+#include "compiler/emit/files.h"
+#include "compiler/emit/text.h"
+
+namespace thimble {
+namespace {
+
+class HeaderWriter {
+ public:
+  explicit HeaderWriter(const Program& program)
+      : program_(program), name_(program.options.name), macro_(upper_case(name_)) {}
+
+  std::string write() {
+    put("// {0}\n", generated_notice(program_.target.name));
+    put("#ifndef THIMBLE_{name}_H\n#define THIMBLE_{name}_H\n\n#include <stdint.h>\n\n");
+    put("#ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n");
+    write_sizes();
+    write_functions();
+    write_ports("input", program_.graph.buffers(program_.graph.inputs));
+    write_ports("output", program_.graph.buffers(program_.graph.outputs));
+    put("\n#ifdef __cplusplus\n}}\n#endif\n\n#endif\n");
+    return text_;
+  }
+
+ private:
+  // {name} and {NAME} are the model's prefixes.
+  template <typename... Args>
+  void put(std::string_view format, const Args&... args) {
+    text_ += fmt::format(fmt::runtime(format), args..., fmt::arg("name", name_),
+                         fmt::arg("NAME", macro_));
+  }
+
+  void write_sizes() {
+    put(R"(// The model's working memory. You own it; nothing else is written but the stack.
+#define {NAME}_ARENA_SIZE {0}
+#define {NAME}_ARENA_ALIGN {1}
+#define {NAME}_INPUT_COUNT {2}
+#define {NAME}_OUTPUT_COUNT {3}
+#define {NAME}_LAYER_COUNT {4}
+
+)",
+        program_.plan.arena_bytes, kScratchAlignment, program_.graph.inputs.size(),
+        program_.graph.outputs.size(), program_.graph.nodes.size());
+  }
+
+  void write_split_memory() {
+    const MemoryOptions& options = program_.memory;
+    std::string members = "  void *arena;\n";
+    put("// The model's memory is in several parts, each aligned like the arena.\n");
+    put("#define {NAME}_SPLIT_MEMORY 1\n");
+    if (options.fast_bytes > 0) {
+      put("#define {NAME}_FAST_SIZE {0}\n", program_.plan.fast_bytes);
+      members += "  void *fast;  // for the busiest buffers; keeps nothing between runs\n";
+    }
+    if (options.separate_state) {
+      put("#define {NAME}_STATE_SIZE {0}\n", program_.plan.state_bytes);
+      members += "  void *state;  // all that lasts between runs\n";
+    }
+    if (options.external_io) {
+      put("#define {NAME}_EXTERNAL_IO 1\n");
+      members += fmt::format(
+          "  // Each aligned to 4 bytes. Inputs are left intact.\n"
+          "  const void *inputs[{0}_INPUT_COUNT];\n  void *outputs[{0}_OUTPUT_COUNT];\n",
+          macro_);
+    }
+    put("\ntypedef struct {{\n{0}}} {name}_memory;\n\n", members);
+  }
+
+  void write_functions() {
+    const bool split = program_.memory.is_split();
+    if (split) write_split_memory();
+    const std::string argument =
+        split ? fmt::format("_in(const {}_memory *memory)", name_) : "(void *arena)";
+    put(R"(// Resets the model's state. Call it before the first run.
+void {name}_init{0};
+
+// Returns 0, or if an index was out of range, 1 + the number of the layer that met it.
+int {name}_run{0};
+
+)",
+        argument);
+    if (!program_.memory.external_io) {
+      put(R"(// Fixed for a given arena; null for an index out of range. A run may overwrite the inputs, and
+// writing the next inputs may overwrite the outputs.
+void *{name}_input(void *arena, int index);
+const void *{name}_output(void *arena, int index);
+
+)");
+    }
+    if (program_.self_test) {
+      put(R"(// Runs a known input, and returns 0 if every output byte is right. It resets the state.
+int {name}_self_test{0};
+
+)",
+          argument);
+    }
+    put(R"(// Build with -D{NAME}_LAYER_HOOK and define this to hear of the start (0) and end (1) of each
+// layer's work, numbered as in report.json. A streamed layer has many such pieces.
+void {name}_layer_hook(int layer, int finished);
+)");
+  }
+
+  void write_ports(const std::string& kind, const std::vector<Buffer>& buffers) {
+    std::set<std::string> accessors;
+    for (size_t index = 0; index < buffers.size(); ++index) {
+      const Buffer& buffer = buffers[index];
+      const TensorType& type = buffer.type;
+      put("\n// '{0}'", comment_text(buffer.name));
+      if (!buffer.order.empty()) {
+        put(": the source model's {0}, with its axes in the order {1}",
+            to_string(buffer.source_shape()), fmt::format("{}", fmt::join(buffer.order, ", ")));
+      }
+      const std::string port = fmt::format("{}_{}_{}", macro_, upper_case(kind), index);
+      put(R"(
+#define {0}_TYPE {1}
+#define {0}_RANK {2}
+#define {0}_SHAPE {{{3}}}
+#define {0}_COUNT {4}
+#define {0}_BYTES {5}
+#define {0}_SCALE {6}
+#define {0}_ZERO_POINT ({7})
+)",
+          port, c_type(type.dtype), type.rank(),
+          type.shape.empty() ? "1" : fmt::format("{}", fmt::join(type.shape, ", ")),
+          type.elements(), type.bytes(), float_literal(type.is_quantized() ? type.scale() : 1),
+          type.is_quantized() ? type.zero_point() : 0);
+      if (type.is_quantized()) write_conversion(kind, index, port, type.dtype);
+      if (program_.memory.external_io) continue;
+
+      std::string accessor = identifier(buffer.name);
+      while (!accessors.insert(accessor).second) accessor += fmt::format("_{}", index);
+      put(R"(
+static inline {0}{1} *{name}_{2}_{3}(void *arena) {{
+  return ({0}{1} *){name}_{2}(arena, {4});
+}}
+)",
+          kind == "output" ? "const " : "", c_type(type.dtype), kind, accessor, index);
+    }
+  }
+
+  void write_conversion(const std::string& kind, size_t index, const std::string& port,
+                        DType dtype) {
+    if (kind == "output") {
+      put(R"(
+static inline float {name}_dequantize_output_{0}({1} code) {{
+  return (float)(code - {2}_ZERO_POINT) * {2}_SCALE;
+}}
+)",
+          index, c_type(dtype), port);
+      return;
+    }
+    put(R"(
+// The nearest code, ties away from zero, saturated.
+static inline {1} {name}_quantize_input_{0}(float value) {{
+  const float steps = value / {2}_SCALE;
+  if (steps <= (float)({3} - {2}_ZERO_POINT)) return {3};
+  if (steps < (float)({4} - {2}_ZERO_POINT)) {{
+    const int32_t whole = (int32_t)steps;
+    const float rest = steps - (float)whole;
+    return ({1})(whole + (rest >= 0.5f) - (rest <= -0.5f) + {2}_ZERO_POINT);
+  }}
+  return steps > 0.0f || steps <= 0.0f ? {4} : {2}_ZERO_POINT;  // NaN is neither
+}}
+)",
+        index, c_type(dtype), port, lowest_value(dtype), highest_value(dtype));
+  }
+
+  const Program& program_;
+  std::string name_;
+  std::string macro_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string emit_header(const Program& program) { return HeaderWriter(program).write(); }
+
+}  // namespace thimble

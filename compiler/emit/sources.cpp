@@ -1,0 +1,113 @@
+#include <filesystem>
+
+#include "compiler/emit/files.h"
+#include "compiler/emit/text.h"
+#include "compiler/ir/resources.h"
+
+namespace thimble {
+namespace {
+
+// Copies a header of device/ into the folder, with those that it includes.
+void add_device_header(const std::filesystem::path& path, Files& files) {
+  const std::string_view text = resources().at("device/" + path.generic_string());
+  if (!files.try_emplace("thimble/" + path.generic_string(), text).second) return;
+  constexpr std::string_view kDirective = "\n#include \"";
+  for (size_t at = text.find(kDirective); at != std::string_view::npos;
+       at = text.find(kDirective, at)) {
+    at += kDirective.size();
+    const std::string_view included = text.substr(at, text.find('"', at) - at);
+    add_device_header((path.parent_path() / included).lexically_normal(), files);
+  }
+}
+
+std::string core_check(const Target& target) {
+  std::string condition = "!defined(__ARM_ARCH_PROFILE) || __ARM_ARCH_PROFILE != 'M'";
+  std::string needs = "a Cortex-M";
+  std::string flags = fmt::format("-mcpu={}", target.name);
+  if (target.set == InstructionSet::Dsp) {
+    condition += " || !defined(__ARM_FEATURE_DSP)";
+    needs = "the DSP extension";
+  } else if (target.set == InstructionSet::Helium) {
+    condition += " || !defined(__ARM_FEATURE_MVE)";
+    needs = "Helium";
+    flags += " and -mfloat-abi=hard or softfp";
+  }
+  return fmt::format(R"(#if {}
+#error "This model needs {}: build it with {}, or compile it again with another --target."
+#endif
+#ifdef __ARM_BIG_ENDIAN
+#error "This model's weights are packed little-endian: build it with -mlittle-endian."
+#endif
+)",
+                     condition, needs, flags);
+}
+
+std::string build_header(const Program& program) {
+  const std::string notice =
+      fmt::format("// {}\n#pragma once\n\n", generated_notice(program.target.name));
+  if (program.target.set == InstructionSet::Portable) {
+    return notice +
+           "#define THIMBLE_TEXT(name)\n#define THIMBLE_KERNEL(name)\n#define THIMBLE_DATA(name)\n";
+  }
+  return notice + core_check(program.target) +
+         fmt::format(R"(
+// Sections that a linker script can move to TCM or external flash.
+#define THIMBLE_TEXT(name) __attribute__((section(".text.thimble.{0}." #name)))
+#define THIMBLE_KERNEL(name) THIMBLE_TEXT(name) __attribute__((noinline, flatten))
+#define THIMBLE_DATA(name) __attribute__((section(".rodata.thimble.{0}." #name)))
+)",
+                     program.options.name);
+}
+
+std::string cmake_lists(const Program& program, bool has_assembly) {
+  const std::string& name = program.options.name;
+  std::string text =
+      fmt::format(R"(# {notice}
+# add_subdirectory() this folder and link the target `{name}`. The CPU's flags are the toolchain's.
+cmake_minimum_required(VERSION 3.13)
+project({name} LANGUAGES CXX{language})
+
+add_library({name} STATIC {name}.cpp{assembly})
+target_include_directories({name} PUBLIC ${{CMAKE_CURRENT_SOURCE_DIR}})
+set_target_properties({name} PROPERTIES CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON)
+target_compile_options({name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-exceptions;-fno-rtti>")
+)",
+                  fmt::arg("notice", generated_notice(program.target.name)), fmt::arg("name", name),
+                  fmt::arg("language", has_assembly ? " ASM" : ""),
+                  fmt::arg("assembly", has_assembly ? fmt::format(" {}_kernels.S", name) : ""));
+  if (program.library == KernelLibrary::CmsisNn) {
+    text += fmt::format(R"(
+set(THIMBLE_CMSIS_NN_TARGET cmsis-nn CACHE STRING "Your CMSIS-NN library's target, headers included")
+target_link_libraries({} PRIVATE ${{THIMBLE_CMSIS_NN_TARGET}})
+)",
+                        name);
+  }
+  return text;
+}
+
+}  // namespace
+
+Files emit_sources(const Program& program) {
+  const std::string& name = program.options.name;
+  check_model_name(name);
+  const std::string notice = fmt::format("// {}\n", generated_notice(program.target.name));
+  Symbols symbols(name);
+  Files files;
+  files[name + ".h"] = emit_header(program);
+  files[name + ".cpp"] = emit_implementation(program, symbols);
+  files[name + "_build.h"] = build_header(program);
+  files[name + "_data.h"] = notice + "#pragma once\n\n" + symbols.definitions();
+  const std::string assembly = symbols.assembly();
+  if (!assembly.empty()) {
+    files[name + "_kernels.S"] = fmt::format(
+        "{}#include \"{}_build.h\"\n\n  .syntax unified\n  .thumb\n{}", notice, name, assembly);
+  }
+  files["CMakeLists.txt"] = cmake_lists(program, !assembly.empty());
+  add_device_header("copy.h", files);
+  for (const auto& choice : program.choices) {
+    if (choice) add_device_header(choice->kernel.header, files);
+  }
+  return files;
+}
+
+}  // namespace thimble

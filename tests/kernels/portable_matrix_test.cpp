@@ -1,0 +1,64 @@
+#include <gtest/gtest.h>
+
+#include "compiler/ops/batch_matmul.h"
+#include "compiler/ops/support/evaluate.h"
+#include "tests/support/kernel_harness.h"
+
+namespace thimble::testing {
+namespace {
+
+TestLayer in_float(TestLayer layer) {
+  layer.graph = dequantized(layer.graph);
+  for (Array& input : layer.inputs) input = to_float(input);
+  return layer;
+}
+
+std::vector<TestLayer> portable_matrix_layers() {
+  Random random(2);
+  std::vector<TestLayer> layers;
+  for (int i = 0; i < 24; ++i) {
+    const int64_t groups = random.integer(1, 3);
+    const Shape input{random.pick({1, 1, 2}), random.integer(1, 7), random.integer(1, 7),
+                      groups * random.integer(1, 4)};
+    ConvSpec spec{input,
+                  groups * random.integer(1, 3),
+                  {random_axis(random, input[1]), random_axis(random, input[2])},
+                  groups,
+                  random_clamp(random),
+                  random.pick({DType::Int8, DType::Int8, DType::Int16})};
+    spec.tiny_values = spec.dtype == DType::Int8 && random.chance(0.3F);
+    spec.transposed = i % 3 == 0;
+    if (spec.transposed) {
+      for (WindowAxis* axis : {&spec.window.y, &spec.window.x}) {
+        axis->pad_before = random.integer(0, axis->span() / 2);
+        axis->pad_after = random.integer(-1, (axis->span() - 1) / 2);
+      }
+    }
+    layers.push_back(conv_layer(random, spec));
+  }
+  for (const DType dtype : {DType::Int8, DType::Int16}) {
+    for (const Shape& input : {Shape{7}, Shape{3, 5}, Shape{1, 4, 9}, Shape{2, 3, 2, 5}}) {
+      layers.push_back(
+          linear_layer(random, input, random.integer(1, 6), random_clamp(random), dtype));
+    }
+    for (const bool b_transposed : {false, true}) {
+      BatchMatmul op;
+      op.b_transposed = b_transposed;
+      op.alpha = b_transposed ? 0.25F : -3;
+      const Shape b = b_transposed ? Shape{1, 4, 7} : Shape{3, 7, 4};
+      layers.push_back(make_layer(make_op(op), {{random.activations({3, 5, 7}, dtype)},
+                                                {random.activations(b, dtype), b_transposed}}));
+    }
+  }
+  for (const size_t index : {0, 1, 2, 25, 28, 29}) layers.push_back(in_float(layers[index]));
+  return layers;
+}
+
+TEST(PortableMatrix, MatchesTheReference) {
+  for (const char* target : {"host", "cortex-m0plus", "cortex-m4"}) {
+    check_kernels(target, portable_matrix_layers(), {.prefix = "scalar."});
+  }
+}
+
+}  // namespace
+}  // namespace thimble::testing
