@@ -40,6 +40,11 @@ struct Compilation {
 Compilation compile(const std::filesystem::path& model, const CompileOptions& options);
 Compilation compile(Graph graph, const CompileOptions& options);
 
+// The first and last stages of compile(). The first refuses a model with unsupported layers, and
+// lists them all; the last takes a quantized graph.
+Graph import_supported(const std::filesystem::path& model, const ImportOptions& options);
+Program lower_graph(Graph graph, const CompileOptions& options);
+
 // Every file of the generated folder.
 Files generate_files(const Compilation& compilation);
 

@@ -43,4 +43,19 @@ Access describe_access(const Graph& graph, int node, const Kernel& kernel) {
   return access;
 }
 
+std::vector<NodeAccess> describe_accesses(const Graph& graph,
+                                          const std::vector<std::optional<Choice>>& choices) {
+  std::vector<NodeAccess> nodes;
+  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
+    if (choices[node]) {
+      nodes.emplace_back(describe_access(graph, node, choices[node]->kernel));
+    } else if (const auto offset = view_offset(graph, graph.nodes[node])) {
+      nodes.emplace_back(View{*offset});
+    } else {
+      nodes.emplace_back(Join{});
+    }
+  }
+  return nodes;
+}
+
 }  // namespace thimble

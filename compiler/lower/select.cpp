@@ -4,6 +4,7 @@
 
 #include "compiler/lower/registry.h"
 #include "compiler/memory/plan.h"
+#include "compiler/ops/concat.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/strided_copy.h"
 
@@ -20,6 +21,25 @@ std::optional<int64_t> view_offset(const Graph& graph, const Node& node) {
   const int64_t offset = copy->start * byte_size(graph[node.output()].type.dtype);
   if (offset % kTensorAlignment != 0) return std::nullopt;
   return offset;
+}
+
+bool is_join(const Graph& graph, const Node& node) {
+  const auto* concat = node.as<Concat>();
+  if (!concat || element_count(std::span(graph[node.output()].type.shape).first(concat->axis)) != 1)
+    return false;
+  return std::all_of(node.inputs.begin(), node.inputs.end() - 1,
+                     [&](TensorId id) { return graph[id].type.bytes() % kTensorAlignment == 0; });
+}
+
+Graph with_float_constants(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (!graph.runs_in_float(node)) continue;
+    for (TensorId& id : node.inputs) {
+      if (graph[id].constant && graph[id].type.is_quantized())
+        id = graph.add_constant(graph[id].name, to_float(*graph[id].constant));
+    }
+  }
+  return graph;
 }
 
 bool is_offered(const KernelDescriptor& descriptor, const Layer& layer) {
@@ -55,7 +75,7 @@ std::vector<std::optional<Choice>> select_kernels(const Graph& graph, const Targ
   std::string failures;
   for (const Node& node : graph.nodes) {
     std::optional<Choice>& choice = choices.emplace_back();
-    if (view_offset(graph, node)) continue;
+    if (view_offset(graph, node) || is_join(graph, node)) continue;
     const Layer layer{graph, node, target};
     std::vector<std::string> refusals;
     try {

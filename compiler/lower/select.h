@@ -19,7 +19,15 @@ struct Choice {
 // If the node's output is just a part of its input, aligned like any tensor, the offset in bytes.
 std::optional<int64_t> view_offset(const Graph& graph, const Node& node);
 
-// A choice for each node, or none for a view. Kernels in `preferred` win wherever they accept.
+// Whether the node's output is its inputs end to end, each aligned like any tensor, so that they
+// can be written in place.
+bool is_join(const Graph& graph, const Node& node);
+
+// Gives the layers that run in float their quantized constants as floats, as the reference does.
+Graph with_float_constants(Graph graph);
+
+// A choice for each node, or none for a view or join. Kernels in `preferred` win wherever they
+// accept.
 std::vector<std::optional<Choice>> select_kernels(const Graph& graph, const Target& target,
                                                   const KernelList& preferred = {});
 

@@ -42,13 +42,21 @@ struct Step {
   int64_t image = 0;  // for a kernel that takes a batch image by image
 };
 
-// Bytes that hold one tensor, line buffer or scratch from one step to another, both included.
+// One layer's turn, or a copy's. The turns of a streamed chain come round many times, but are
+// listed once.
+struct Moment {
+  std::optional<int> node;
+  int64_t live_bytes = 0;  // in the arena
+  bool streamed = false;
+};
+
+// Bytes that hold one tensor, line buffer or scratch from one moment to another, both included.
 struct Allocation {
   std::string name;
   Address address;
   int64_t bytes = 0;
-  int first_step = 0;
-  int last_step = 0;
+  int first = 0;
+  int last = 0;
 };
 
 // When each kernel runs, and where everything lies.
@@ -62,7 +70,9 @@ struct Plan {
   int64_t state_bytes = 0;
 
   // For the report.
+  std::vector<Moment> moments;
   std::vector<Allocation> allocations;
+  double extra_cycles = 0;        // an estimate of what streaming costs
   int64_t lower_bound_bytes = 0;  // no packing of these steps needs less arena
 };
 

@@ -1,0 +1,139 @@
+#include "compiler/driver/compile.h"
+
+#include <fstream>
+
+#include "compiler/emit/text.h"
+#include "compiler/lower/access.h"
+#include "compiler/lower/cmsis_nn/kernels.h"
+#include "compiler/memory/planner.h"
+#include "compiler/ops/support/evaluate.h"
+#include "compiler/report/report_json.h"
+
+namespace thimble {
+namespace {
+
+// Verifies the graph after each stage, and prints it if asked to.
+class StageLog {
+ public:
+  explicit StageLog(std::optional<std::filesystem::path> folder) : folder_(std::move(folder)) {}
+
+  void record(std::string_view stage, const Graph& graph) {
+    if (folder_) {
+      std::error_code ignored;  // the write below fails too
+      std::filesystem::create_directories(*folder_, ignored);
+      const std::filesystem::path path =
+          *folder_ / fmt::format("{:02}-{}.txt", count_++, identifier(stage));
+      if (!(std::ofstream(path) << to_string(graph) << std::flush))
+        user_error("cannot write {}", path.string());
+    }
+    try {
+      verify(graph);
+    } catch (const InternalError& error) {
+      internal_error("after '{}': {}", stage, error.what());
+    }
+  }
+
+  Graph run(const std::vector<Pass>& passes, Graph graph) {
+    for (const Pass& pass : passes) {
+      graph = pass.run(std::move(graph));
+      record(pass.name, graph);
+    }
+    return graph;
+  }
+
+ private:
+  std::optional<std::filesystem::path> folder_;
+  int count_ = 0;
+};
+
+// The first calibration sample or, failing that, codes that run through their whole range.
+SelfTest make_self_test(const Graph& graph, const Dataset* calibration) {
+  const Sample first = calibration ? calibration->at(0) : Sample{};
+  Sample inputs;
+  for (const Buffer& buffer : graph.buffers(graph.inputs)) {
+    if (calibration) {
+      inputs.push_back(buffer.from_source(first.at(inputs.size())));
+      continue;
+    }
+    Array& input = inputs.emplace_back(buffer.type);
+    uint32_t noise = 1;
+    for (std::byte& byte : input.mutable_bytes()) {
+      noise = noise * 1664525 + 1013904223;
+      if (buffer.type.is_quantized()) byte = static_cast<std::byte>(noise >> 24);
+    }
+  }
+  return {inputs, Interpreter(graph).run(inputs)};
+}
+
+double estimated_cycles(const Graph& graph, const Target& target) {
+  double cycles = 0;
+  for (const auto& choice : select_kernels(graph, target))
+    cycles += choice ? choice->kernel.cycles : 0;
+  return cycles;
+}
+
+}  // namespace
+
+Graph import_supported(const std::filesystem::path& model, const ImportOptions& options) {
+  Imported imported = import_model(model, options);
+  if (imported.unsupported.empty()) return std::move(imported.graph);
+  std::string list;
+  for (const auto& [layer, op, reason] : imported.unsupported)
+    list += fmt::format("\n  layer '{}' ({}): {}", layer, op, reason);
+  user_error("{} has {} that Thimble cannot compile:{}", model.string(),
+             imported.unsupported.size() == 1 ? "a layer" : "layers", list);
+}
+
+Program lower_graph(Graph graph, const CompileOptions& options) {
+  Program program{.graph = with_float_constants(std::move(graph)),
+                  .target = find_target(options.target),
+                  .memory = options.memory,
+                  .options = options.emit,
+                  .library = options.kernels};
+  const bool cmsis = options.kernels == KernelLibrary::CmsisNn;
+  program.choices =
+      select_kernels(program.graph, program.target, cmsis ? cmsis_nn_kernels() : KernelList{});
+  const MemoryProblem problem{program.graph, describe_accesses(program.graph, program.choices),
+                              options.memory};
+  program.plan = plan_memory(problem);
+  check_plan(problem, program.plan);
+  return program;
+}
+
+Compilation compile(Graph graph, const CompileOptions& options) {
+  const Target& target = find_target(options.target);
+  check_model_name(options.emit.name);
+  StageLog log(options.dump);
+  Compilation result;
+
+  log.record("import", graph);
+  result.source = log.run(simplify_passes(options.passes), std::move(graph));
+
+  const std::unique_ptr<Dataset> calibration =
+      options.calibration ? options.calibration(result.source.buffers(result.source.inputs))
+                          : nullptr;
+  const CostFunction cost = [&](const Graph& candidate) {
+    return estimated_cycles(with_float_constants(candidate), target);
+  };
+  result.quantized =
+      quantize_graph(result.source, calibration.get(), options.quantize, cost, options.observer);
+  log.record("quantize", result.quantized.graph);
+
+  result.program =
+      lower_graph(log.run(integer_passes(options.passes), result.quantized.graph), options);
+  if (options.emit.self_test)
+    result.program.self_test = make_self_test(result.program.graph, calibration.get());
+  return result;
+}
+
+Compilation compile(const std::filesystem::path& model, const CompileOptions& options) {
+  return compile(import_supported(model, options.import), options);
+}
+
+Files generate_files(const Compilation& compilation) {
+  Files files = emit_sources(compilation.program);
+  files["report.json"] = report_json(compilation.program);
+  return files;
+}
+
+}  // namespace thimble

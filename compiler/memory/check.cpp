@@ -1,0 +1,282 @@
+#include <map>
+#include <tuple>
+
+#include "compiler/memory/planner.h"
+
+namespace thimble {
+namespace {
+
+// Bytes that hold part of a value: of the tensor that a kernel or the caller wrote, or of a
+// constant. Negative values stand for what is no tensor.
+struct Piece {
+  int64_t bytes;
+  int value;
+  int64_t offset;  // within the value
+};
+
+constexpr int kGarbage = -1;
+int running_sums_of(int node) { return -2 - node; }
+
+using Pieces = std::vector<Piece>;
+
+// Joins neighbours, so that equal contents compare equal.
+void append(Pieces& pieces, const Piece& piece) {
+  if (piece.bytes <= 0) return;
+  if (!pieces.empty() && pieces.back().value == piece.value &&
+      pieces.back().offset + pieces.back().bytes == piece.offset) {
+    pieces.back().bytes += piece.bytes;
+  } else {
+    pieces.push_back(piece);
+  }
+}
+
+// The contents of one region, by the offset at which each piece starts.
+class Contents {
+ public:
+  explicit Contents(const Piece& whole) : size_(whole.bytes), pieces_{{0, whole}} {}
+
+  int64_t size() const { return size_; }
+
+  Pieces read(int64_t at, int64_t bytes) const {
+    Pieces result;
+    for (auto it = std::prev(pieces_.upper_bound(at));
+         it != pieces_.end() && it->first < at + bytes; ++it) {
+      const int64_t from = std::max(at, it->first);
+      const int64_t to = std::min(at + bytes, it->first + it->second.bytes);
+      append(result, {to - from, it->second.value, it->second.offset + from - it->first});
+    }
+    return result;
+  }
+
+  void write(int64_t at, const Piece& piece) {
+    split(at);
+    split(at + piece.bytes);
+    pieces_.erase(pieces_.lower_bound(at), pieces_.lower_bound(at + piece.bytes));
+    pieces_[at] = piece;
+  }
+
+ private:
+  void split(int64_t at) {
+    auto& [start, piece] = *std::prev(pieces_.upper_bound(at));
+    const int64_t head = at - start;
+    if (head == 0 || head >= piece.bytes) return;
+    pieces_[at] = {piece.bytes - head, piece.value, piece.offset + head};
+    piece.bytes = head;
+  }
+
+  int64_t size_;
+  std::map<int64_t, Piece> pieces_;
+};
+
+class PlanChecker {
+ public:
+  PlanChecker(const MemoryProblem& problem, const Plan& plan)
+      : problem_(problem),
+        graph_(problem.graph),
+        plan_(plan),
+        uses_(graph_),
+        rows_summed_(graph_.nodes.size()) {}
+
+  void run() {
+    for (size_t i = 0; i < graph_.inputs.size(); ++i)
+      give(plan_.inputs.at(i), graph_.inputs[i].tensor);
+    for (size_t i = 0; i < graph_.states.size(); ++i)
+      give(plan_.states.at(i), graph_.states[i].current);
+    // Writing the inputs must not harm the state.
+    for (size_t i = 0; i < graph_.inputs.size(); ++i)
+      expect_whole(plan_.inputs[i], graph_.inputs[i].tensor);
+    for (const Step& step : plan_.steps) {
+      if (step.node) {
+        call(step, std::get<Access>(problem_.nodes.at(*step.node)));
+      } else {
+        copy(step);
+      }
+      ++step_;
+    }
+    for (size_t i = 0; i < graph_.outputs.size(); ++i)
+      expect_whole(plan_.outputs.at(i), graph_.outputs[i].tensor);
+    for (size_t i = 0; i < graph_.states.size(); ++i)
+      expect_whole(plan_.states[i], graph_.states[i].next);
+  }
+
+ private:
+  // Some bytes of a tensor, and where a step has them.
+  struct Part {
+    Address address;
+    TensorId tensor;
+    int64_t offset, bytes;
+  };
+
+  [[noreturn]] void fail(const std::string& what) const {
+    internal_error("the memory plan is wrong at step {} of {}: {}", step_, plan_.steps.size(),
+                   what);
+  }
+
+  int64_t size(TensorId id) const { return graph_[id].type.bytes(); }
+
+  Piece initial_contents(const Address& address) const {
+    switch (address.region) {
+      case Region::Arena:
+        return {plan_.arena_bytes, kGarbage, 0};
+      case Region::Fast:
+        return {plan_.fast_bytes, kGarbage, 0};
+      case Region::State:
+        return {plan_.state_bytes, kGarbage, 0};
+      case Region::Output:
+        return {size(graph_.outputs.at(address.index).tensor), kGarbage, 0};
+      case Region::Input:
+        return {size(graph_.inputs.at(address.index).tensor), graph_.inputs[address.index].tensor,
+                0};
+      case Region::Constant:
+        break;
+    }
+    return {size(address.index), address.index, 0};
+  }
+
+  Contents& region(const Address& address, int64_t bytes) {
+    Contents& contents =
+        regions_.try_emplace({address.region, address.index}, initial_contents(address))
+            .first->second;
+    if (address.offset < 0 || address.offset + bytes > contents.size())
+      fail("an access is out of bounds");
+    return contents;
+  }
+
+  void write(const Address& address, const Piece& piece) {
+    if (piece.bytes == 0) return;
+    if (address.region == Region::Input || address.region == Region::Constant)
+      fail("it writes to what is read-only");
+    region(address, piece.bytes).write(address.offset, piece);
+  }
+
+  void give(const Address& address, TensorId id) {
+    if (address.region != Region::Input) write(address, {size(id), id, 0});
+  }
+
+  // What some bytes of a tensor really are, behind views and joins.
+  void resolve(TensorId id, int64_t offset, int64_t bytes, Pieces& pieces) const {
+    const std::optional<int> producer = uses_.producer(id);
+    if (!producer || std::holds_alternative<Access>(problem_.nodes[*producer]))
+      return append(pieces, {bytes, id, offset});
+    const Node& node = graph_.nodes[*producer];
+    if (const auto* view = std::get_if<View>(&problem_.nodes[*producer])) {
+      return resolve(node.inputs[0], offset + view->offset, bytes, pieces);
+    }
+    for (const TensorId part : node.inputs) {
+      const int64_t from = std::max<int64_t>(offset, 0);
+      const int64_t to = std::min(offset + bytes, size(part));
+      if (from < to) resolve(part, from, to - from, pieces);
+      offset -= size(part);
+    }
+  }
+
+  bool holds(const Address& address, int64_t bytes, const Pieces& expected) {
+    const auto fields = [](const Piece& piece) {
+      return std::tuple(piece.bytes, piece.value, piece.offset);
+    };
+    return bytes == 0 || std::ranges::equal(region(address, bytes).read(address.offset, bytes),
+                                            expected, {}, fields, fields);
+  }
+
+  void check_alignment(const Part& part) const {
+    if (part.bytes > 0 && (part.address.offset - part.offset) % kTensorAlignment != 0) {
+      fail(fmt::format("'{}' is misaligned", graph_[part.tensor].name));
+    }
+  }
+
+  void expect(const Part& part) {
+    check_alignment(part);
+    Pieces expected;
+    resolve(part.tensor, part.offset, part.bytes, expected);
+    if (!holds(part.address, part.bytes, expected)) {
+      fail(fmt::format("bytes {} to {} of '{}' are not there", part.offset,
+                       part.offset + part.bytes, graph_[part.tensor].name));
+    }
+  }
+
+  void expect_whole(const Address& address, TensorId id) { expect({address, id, 0, size(id)}); }
+
+  void copy(const Step& step) {
+    const Address from = step.inputs.at(0);
+    Address to = step.outputs.at(0);
+    const int64_t distance = to.offset - from.offset;
+    if (distance % kTensorAlignment != 0 || (to.region == from.region && to.index == from.index &&
+                                             distance > 0 && distance < step.bytes)) {
+      fail("a copy is misaligned, or overtakes its source");
+    }
+    for (const Piece& piece : region(from, step.bytes).read(from.offset, step.bytes)) {
+      write(to, piece);
+      to.offset += piece.bytes;
+    }
+  }
+
+  // The part of an operand that one pass of a step touches. `address` is the step's pointer.
+  static Part part_for(const RowOperand& operand, const Address& address, const Step& step,
+                       RowRange pass, int64_t image) {
+    const RowRange rows = operand.rows_for(pass);
+    return {address + (rows.begin - operand.rows_for(step.rows).begin) * operand.row_bytes,
+            operand.tensor, image * operand.bytes() + rows.begin * operand.row_bytes,
+            rows.size() * operand.row_bytes};
+  }
+
+  void call(const Step& step, const Access& access) {
+    if (step.rows.size() <= 0 || step.rows.begin < 0 || step.rows.end > access.rows)
+      fail("its rows do not exist");
+    if (access.scratch_bytes > 0 && step.scratch.offset % kScratchAlignment != 0)
+      fail("its scratch is misaligned");
+    const Piece scratch{access.scratch_bytes, running_sums_of(access.node), 0};
+    if (access.accumulates && step.rows.begin > 0 &&
+        (step.rows.begin != rows_summed_[access.node] ||
+         !holds(step.scratch, scratch.bytes, {scratch}))) {
+      fail("a reduction has lost its sums");
+    }
+    rows_summed_[access.node] = step.rows.end;
+    write(step.scratch, scratch);
+
+    std::vector<Part> written;
+    for (int64_t row = step.rows.begin; row < step.rows.end; row += access.pass_rows()) {
+      const RowRange pass{row, std::min(row + access.pass_rows(), step.rows.end)};
+      const Part output = part_for(access.outputs[0], step.outputs.at(0), step, pass, step.image);
+      // A pass may read at any time, so its inputs must outlast its writes.
+      std::vector<Part> reads;
+      for (size_t i = 0; i < access.inputs.size(); ++i) {
+        const Part input =
+            part_for(access.inputs[i], step.inputs.at(i), step, pass, i == 0 ? step.image : 0);
+        const bool in_place = access.in_place &&
+                              access.inputs[i].bytes() == access.outputs[0].bytes() &&
+                              input.address + -input.offset == output.address + -output.offset;
+        if (!in_place) {
+          reads.push_back(input);
+        } else if (row == step.rows.begin) {
+          expect(
+              part_for(access.inputs[i], step.inputs[i], step, step.rows, i == 0 ? step.image : 0));
+        }
+      }
+      for (size_t i = 0;
+           i < access.outputs.size() && (!access.accumulates || pass.end == access.rows); ++i) {
+        const Part& part = written.emplace_back(
+            part_for(access.outputs[i], step.outputs.at(i), step, pass, step.image));
+        write(part.address, {part.bytes, part.tensor, part.offset});
+      }
+      for (const Part& input : reads) expect(input);
+    }
+    for (const Part& part : written) expect(part);
+    if (!holds(step.scratch, scratch.bytes, {scratch})) fail("an output overlaps the scratch");
+  }
+
+  const MemoryProblem& problem_;
+  const Graph& graph_;
+  const Plan& plan_;
+  Uses uses_;
+  std::map<std::pair<Region, int>, Contents> regions_;
+  std::vector<int64_t> rows_summed_;  // by node
+  size_t step_ = 0;
+};
+
+}  // namespace
+
+void check_plan(const MemoryProblem& problem, const Plan& plan) {
+  PlanChecker(problem, plan).run();
+}
+
+}  // namespace thimble

@@ -1,0 +1,187 @@
+#include "compiler/memory/layout.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "compiler/memory/pack.h"
+
+namespace thimble {
+namespace {
+
+// Blocks are storages, and time counts tasks: -1 is before the run.
+class LayoutBuilder {
+ public:
+  LayoutBuilder(const TaskList& list, const std::vector<StageSpan>& spans) : list_(list) {
+    const std::vector<Lifetime> lives = lifetimes(list);
+    const auto count = static_cast<int>(list.tasks.size());
+    // A whole tensor is in use for all of a stage that touches it.
+    const auto stage_of = [&](int task) {
+      if (task < 0 || task == count) return StageSpan{task, task + 1};
+      return *std::ranges::upper_bound(spans, task, {}, &StageSpan::end);
+    };
+    for (int storage = 0; storage < std::ssize(lives); ++storage) {
+      const auto [first, last] = lives[storage];
+      blocks_.push_back({first <= last ? list.room(storage) : 0, kTensorAlignment,
+                         stage_of(first).begin, stage_of(last).end - 1});
+    }
+    for (const Task& task : list.tasks) blocks_[task.scratch].alignment = kScratchAlignment;
+
+    for (const StageSpan& span : spans) {
+      Stage stage = build_stage(list, lives, span, true);
+      for (const LocalBuffer& local : stage.locals) {
+        blocks_[local.storage] = {local.bytes, blocks_[local.storage].alignment, local.first,
+                                  local.last};
+      }
+      overlaps_.insert(overlaps_.end(), stage.overlaps.begin(), stage.overlaps.end());
+      std::ranges::move(stage.steps, std::back_inserter(plan_.steps));
+      streamed_.resize(span.end, span.end > span.begin + 1);
+      plan_.extra_cycles += stage.extra_cycles;
+    }
+  }
+
+  Plan build(int64_t fast_bytes) {
+    addresses_.resize(blocks_.size());
+    std::vector<bool> in_arena(blocks_.size(), true);
+    if (fast_bytes > 0) {
+      const std::vector<bool> fast = choose_fast(fast_bytes);
+      plan_.fast_bytes = place(fast, Region::Fast);
+      in_arena = fast;
+      in_arena.flip();
+    }
+    // C has no arrays of size 0.
+    plan_.arena_bytes = std::max<int64_t>(1, place(in_arena, Region::Arena));
+    plan_.state_bytes = list_.separate_state_bytes;
+    const auto [blocks, overlaps] = only(in_arena);
+    plan_.lower_bound_bytes = packing_bound(blocks, overlaps);
+    relocate();
+    describe(blocks);
+    return std::move(plan_);
+  }
+
+ private:
+  std::pair<std::vector<Block>, std::vector<Overlap>> only(const std::vector<bool>& chosen) const {
+    std::pair result(blocks_, overlaps_);
+    for (size_t block = 0; block < blocks_.size(); ++block) {
+      if (!chosen[block]) result.first[block].bytes = 0;
+    }
+    std::erase_if(result.second,
+                  [&](const Overlap& o) { return !chosen[o.input] || !chosen[o.output]; });
+    return result;
+  }
+
+  int64_t place(const std::vector<bool>& chosen, Region region) {
+    const auto [blocks, overlaps] = only(chosen);
+    const Packing packing = pack(blocks, overlaps);
+    for (size_t block = 0; block < blocks.size(); ++block) {
+      if (chosen[block])
+        addresses_[block] =
+            list_.storages[block].fixed.value_or(Address{region, packing.offsets[block]});
+    }
+    return packing.bytes;
+  }
+
+  // The buffers with the most cycles spent on them for their size, as far as they fit.
+  std::vector<bool> choose_fast(int64_t room) const {
+    std::vector<double> cycles(blocks_.size());
+    for (const Task& task : list_.tasks) {
+      for (const Place& input : task.inputs) cycles[input.storage] += task.access.cycles;
+      // An output is touched once a value; inputs and scratch, many times.
+      for (const Place& output : task.outputs) cycles[output.storage] += task.access.cycles / 4;
+      cycles[task.scratch] += task.access.cycles;
+    }
+    std::vector<int> order;
+    for (int block = 0; block < std::ssize(blocks_); ++block) {
+      const Storage& storage = list_.storages[block];
+      if (blocks_[block].bytes > 0 && !storage.from_start && !storage.to_end)
+        order.push_back(block);
+    }
+    std::ranges::stable_sort(order, std::greater<>(), [&](int b) {
+      return cycles[b] / static_cast<double>(blocks_[b].bytes);
+    });
+
+    std::vector<bool> chosen(blocks_.size());
+    std::vector<int> taken;
+    std::vector<int64_t> live(list_.tasks.size());
+    for (const int index : order) {
+      const Block& block = blocks_[index];
+      const auto during = std::span(live).subspan(block.first, block.last - block.first + 1);
+      const int64_t bytes = round_up(block.bytes, kScratchAlignment);
+      if (std::ranges::max(during) + bytes > room) continue;
+      for (int64_t& total : during) total += bytes;
+      chosen[index] = true;
+      taken.push_back(index);
+    }
+    // Gaps may still make it overflow.
+    for (auto [blocks, overlaps] = only(chosen); pack(blocks, overlaps).bytes > room;
+         std::tie(blocks, overlaps) = only(chosen)) {
+      for (size_t drop = 1 + taken.size() / 8; drop > 0; --drop) {
+        chosen[taken.back()] = false;
+        taken.pop_back();
+      }
+    }
+    return chosen;
+  }
+
+  void relocate() {
+    const auto resolve = [&](Address& address) {
+      address = addresses_[address.index] + address.offset;
+    };
+    for (Step& step : plan_.steps) {
+      std::ranges::for_each(step.inputs, resolve);
+      std::ranges::for_each(step.outputs, resolve);
+      resolve(step.scratch);
+    }
+    const auto resolved = [&](const std::vector<Place>& places) {
+      std::vector<Address> result;
+      for (const Place& place : places) result.push_back(addresses_[place.storage] + place.offset);
+      return result;
+    };
+    plan_.inputs = resolved(list_.inputs);
+    plan_.outputs = resolved(list_.outputs);
+    plan_.states = resolved(list_.states);
+  }
+
+  // The figures for the report.
+  void describe(const std::vector<Block>& arena) {
+    const auto count = static_cast<int>(list_.tasks.size());
+    std::vector<std::vector<std::pair<int64_t, int64_t>>> in_use(count);
+    for (size_t index = 0; index < blocks_.size(); ++index) {
+      const Block& block = blocks_[index];
+      if (block.bytes == 0) continue;
+      const int first = std::clamp(block.first, 0, std::max(count - 1, 0));
+      const int last = std::clamp(block.last, 0, std::max(count - 1, 0));
+      for (int task = first; task <= last && task < count && arena[index].bytes > 0; ++task) {
+        in_use[task].emplace_back(addresses_[index].offset, addresses_[index].offset + block.bytes);
+      }
+      plan_.allocations.push_back(
+          {list_.storages[index].name, addresses_[index], block.bytes, first, last});
+    }
+    for (int task = 0; task < count; ++task) {
+      std::ranges::sort(in_use[task]);
+      int64_t live = 0;
+      int64_t covered = 0;
+      for (const auto& [begin, end] : in_use[task]) {
+        live += std::max(end, covered) - std::max(begin, covered);
+        covered = std::max(end, covered);
+      }
+      const Task& work = list_.tasks[task];
+      plan_.moments.push_back(
+          {work.is_copy ? std::nullopt : std::optional(work.access.node), live, streamed_[task]});
+    }
+  }
+
+  const TaskList& list_;
+  std::vector<Block> blocks_;
+  std::vector<Overlap> overlaps_;
+  std::vector<bool> streamed_;  // by task
+  std::vector<Address> addresses_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan lay_out(const TaskList& list, const std::vector<StageSpan>& spans, int64_t fast_bytes) {
+  return LayoutBuilder(list, spans).build(fast_bytes);
+}
+
+}  // namespace thimble

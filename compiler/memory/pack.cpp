@@ -1,0 +1,237 @@
+#include "compiler/memory/pack.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <set>
+#include <tuple>
+
+namespace thimble {
+namespace {
+
+constexpr int64_t kUnbounded = int64_t{1} << 50;
+
+// Offsets from `begin` to `end`, both included.
+struct Interval {
+  int64_t begin, end;
+};
+
+// A block that is in use together with the one being placed.
+struct Neighbour {
+  int block;
+  const Overlap* overlap;  // between the two, if there is one
+};
+
+class Packer {
+ public:
+  Packer(const std::vector<Block>& blocks, const std::vector<Overlap>& overlaps) : blocks_(blocks) {
+    for (const Overlap& overlap : overlaps)
+      overlaps_[std::minmax(overlap.input, overlap.output)] = &overlap;
+    for (int block = 0; block < std::ssize(blocks); ++block) {
+      if (blocks[block].bytes > 0) order_.push_back(block);
+    }
+    // Outputs go below their inputs, so working back from the end stacks a chain upwards.
+    std::ranges::stable_sort(order_, {},
+                             [&](int b) { return std::pair(-blocks[b].last, -blocks[b].bytes); });
+    std::vector<int> live;
+    for (const int block : order_) {
+      std::erase_if(live, [&](int other) { return blocks[other].first > blocks[block].last; });
+      std::vector<Neighbour>& neighbours = later_.emplace_back();
+      for (const int other : live) neighbours.push_back(neighbour(block, other));
+      live.push_back(block);
+      work_ += live.size();
+    }
+  }
+
+  // The classic heuristic, which suits wide graphs: largest first, each as low as it fits.
+  Packing largest_first() const {
+    std::vector<std::vector<Neighbour>> neighbours(blocks_.size());
+    for (size_t i = 0; i < order_.size(); ++i) {
+      for (const auto& [other, overlap] : later_[i]) {
+        neighbours[order_[i]].push_back({other, overlap});
+        neighbours[other].push_back({order_[i], overlap});
+      }
+    }
+    std::vector<int> order = order_;
+    std::ranges::stable_sort(order, {}, [&](int block) { return -blocks_[block].bytes; });
+    std::vector<int64_t> offsets(blocks_.size());
+    std::vector<bool> placed(blocks_.size());
+    for (const int block : order) {
+      std::erase_if(neighbours[block],
+                    [&](const Neighbour& other) { return !placed[other.block]; });
+      std::vector<int64_t> theirs;
+      for (const Neighbour& other : neighbours[block]) theirs.push_back(offsets[other.block]);
+      offsets[block] = std::ranges::min(candidates(block, neighbours[block], theirs, kUnbounded));
+      placed[block] = true;
+    }
+    return finished(std::move(offsets));
+  }
+
+  // A beam search that tries each block at both ends of each gap below `capacity`.
+  std::optional<Packing> within(int64_t capacity) const {
+    struct Layout {
+      std::vector<int64_t> live;  // the offsets of the next block's neighbours
+      int64_t largest_gap = 0;
+      int trail = -1;
+      int64_t offset = 0;
+    };
+    constexpr size_t kWork = 400'000;
+    const size_t beam_width = std::clamp<size_t>(kWork / std::max<size_t>(work_, 1), 2, 256);
+    std::vector<std::pair<int64_t, int>> trails;  // an offset, and the trail before it
+    std::vector<Layout> beam(1);
+    for (size_t i = 0; i < order_.size(); ++i) {
+      static const std::vector<Neighbour> kNone;
+      const std::vector<Neighbour>& staying = i + 1 < order_.size() ? later_[i + 1] : kNone;
+      std::vector<Layout> next;
+      std::set<std::vector<int64_t>> seen;
+      for (const Layout& layout : beam) {
+        for (const int64_t offset : candidates(order_[i], later_[i], layout.live, capacity)) {
+          std::vector<int64_t> live;
+          size_t at = 0;
+          for (const Neighbour& kept : staying) {
+            while (at < later_[i].size() && later_[i][at].block != kept.block) ++at;
+            live.push_back(at < later_[i].size() ? layout.live[at] : offset);
+          }
+          if (!seen.insert(live).second) continue;
+          const int64_t gap = largest_gap(staying, live, capacity);
+          next.push_back({std::move(live), gap, layout.trail, offset});
+        }
+      }
+      if (next.empty()) return std::nullopt;
+      std::ranges::stable_sort(next, std::greater<>(), &Layout::largest_gap);
+      next.resize(std::min(next.size(), beam_width));
+      for (Layout& layout : next) {
+        trails.emplace_back(layout.offset, layout.trail);
+        layout.trail = static_cast<int>(trails.size() - 1);
+      }
+      beam = std::move(next);
+    }
+    std::vector<int64_t> offsets(blocks_.size());
+    int trail = beam[0].trail;
+    for (size_t i = order_.size(); i-- > 0;) std::tie(offsets[order_[i]], trail) = trails[trail];
+    return finished(std::move(offsets));
+  }
+
+ private:
+  Neighbour neighbour(int block, int other) const {
+    const auto found = overlaps_.find(std::minmax(block, other));
+    return {other, found == overlaps_.end() ? nullptr : found->second};
+  }
+
+  // The offsets of `block` that a neighbour at `offset` rules out.
+  void rule_out(int block, const Neighbour& other, int64_t offset,
+                std::vector<Interval>& taken) const {
+    Interval interval{offset - blocks_[block].bytes + 1, offset + blocks_[other.block].bytes - 1};
+    if (other.overlap && other.overlap->input == block) {
+      interval.end = std::min(interval.end, offset + other.overlap->lead - 1);
+    } else if (other.overlap) {
+      interval.begin = std::max(interval.begin, offset - other.overlap->lead + 1);
+    }
+    if (other.overlap && other.overlap->in_place) {
+      taken.push_back({interval.begin, offset - 1});
+      interval.begin = offset + 1;
+    }
+    taken.push_back(interval);
+  }
+
+  // Both ends of each run of offsets at which the block fits.
+  std::vector<int64_t> candidates(int block, const std::vector<Neighbour>& neighbours,
+                                  const std::vector<int64_t>& offsets, int64_t capacity) const {
+    const auto [bytes, alignment, first, last] = blocks_[block];
+    std::vector<Interval> taken{{capacity - bytes + 1, 2 * kUnbounded}};
+    for (size_t i = 0; i < neighbours.size(); ++i)
+      rule_out(block, neighbours[i], offsets[i], taken);
+    std::ranges::sort(taken, {}, &Interval::begin);
+    std::vector<int64_t> result;
+    int64_t free = 0;
+    for (const Interval& interval : taken) {
+      if (interval.end < interval.begin) continue;
+      const int64_t lowest = round_up(free, alignment);
+      if (lowest < interval.begin) {
+        const int64_t highest = (interval.begin - 1) / alignment * alignment;
+        result.push_back(lowest);
+        if (highest != lowest) result.push_back(highest);
+      }
+      free = std::max(free, interval.end + 1);
+    }
+    return result;
+  }
+
+  int64_t largest_gap(const std::vector<Neighbour>& live, const std::vector<int64_t>& offsets,
+                      int64_t capacity) const {
+    std::vector<Interval> taken{{capacity, capacity}};
+    for (size_t i = 0; i < live.size(); ++i)
+      taken.push_back({offsets[i], offsets[i] + blocks_[live[i].block].bytes - 1});
+    std::ranges::sort(taken, {}, &Interval::begin);
+    int64_t gap = 0;
+    int64_t free = 0;
+    for (const Interval& interval : taken) {
+      gap = std::max(gap, interval.begin - free);
+      free = std::max(free, interval.end + 1);
+    }
+    return gap;
+  }
+
+  Packing finished(std::vector<int64_t> offsets) const {
+    int64_t bytes = 0;
+    for (const int block : order_) bytes = std::max(bytes, offsets[block] + blocks_[block].bytes);
+    return {std::move(offsets), bytes};
+  }
+
+  const std::vector<Block>& blocks_;
+  std::map<std::pair<int, int>, const Overlap*> overlaps_;
+  std::vector<int> order_;
+  std::vector<std::vector<Neighbour>> later_;  // for each of order_, its neighbours before it there
+  size_t work_ = 0;
+};
+
+}  // namespace
+
+int64_t packing_bound(const std::vector<Block>& blocks, const std::vector<Overlap>& overlaps) {
+  // An output saves no more than the part of it that inputs can cover.
+  std::map<int, std::vector<const Overlap*>> by_output;
+  for (const Overlap& overlap : overlaps) by_output[overlap.output].push_back(&overlap);
+  std::map<int, int64_t> change;
+  const auto add = [&](int first, int last, int64_t bytes) {
+    change[first] += bytes;
+    change[last + 1] -= bytes;
+  };
+  int64_t bound = 0;
+  for (const Block& block : blocks) {
+    if (block.bytes > 0) add(block.first, block.last, block.bytes);
+    bound = std::max(bound, block.bytes);
+  }
+  for (const auto& [output, its] : by_output) {
+    int64_t coverable = 0;
+    int64_t inputs = 0;
+    for (const Overlap* overlap : its) {
+      coverable =
+          std::max(coverable, blocks[output].bytes - (overlap->in_place ? 0 : overlap->lead));
+      inputs += blocks[overlap->input].bytes;
+    }
+    add(blocks[output].first, blocks[its[0]->input].last, -std::min(coverable, inputs));
+  }
+  int64_t live = 0;
+  for (const auto& [time, bytes] : change) bound = std::max(bound, live += bytes);
+  return bound;
+}
+
+Packing pack(const std::vector<Block>& blocks, const std::vector<Overlap>& overlaps) {
+  constexpr int kRounds = 10;
+  const Packer packer(blocks, overlaps);
+  Packing best = packer.largest_first();
+  int64_t lowest = packing_bound(blocks, overlaps);
+  // The bound itself first, then bisection.
+  for (int round = 0; round < kRounds && lowest < best.bytes; ++round) {
+    const int64_t capacity = round == 0 ? lowest : std::midpoint(lowest, best.bytes);
+    if (std::optional<Packing> packing = packer.within(capacity)) {
+      best = std::move(*packing);
+    } else {
+      lowest = capacity + 1;
+    }
+  }
+  return best;
+}
+
+}  // namespace thimble

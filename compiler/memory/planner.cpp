@@ -1,0 +1,189 @@
+#include "compiler/memory/planner.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "compiler/memory/layout.h"
+#include "compiler/memory/order.h"
+
+namespace thimble {
+namespace {
+
+// A stage that a plan could use.
+struct Candidate {
+  StageSpan span;
+  int64_t bytes = 0;  // live at its fullest; packing may need more
+  double extra_cycles = 0;
+};
+
+std::vector<StageSpan> spans_of(const std::vector<Candidate>& stages) {
+  std::vector<StageSpan> spans;
+  for (const Candidate& stage : stages) spans.push_back(stage.span);
+  return spans;
+}
+
+int64_t fullest(const std::vector<Candidate>& stages) {
+  return std::ranges::max(stages, {}, &Candidate::bytes).bytes;
+}
+
+// Chooses which chains to stream: a shortest path over the boundaries between tasks.
+class StreamSearch {
+ public:
+  StreamSearch(const TaskList& list, int64_t fast_bytes, Plan unstreamed)
+      : list_(list),
+        lives_(lifetimes(list)),
+        count_(static_cast<int>(list.tasks.size())),
+        fast_bytes_(fast_bytes),
+        unstreamed_(std::move(unstreamed)),
+        entering_(count_ + 2),
+        born_(count_ + 1) {
+    for (int storage = 0; storage < std::ssize(lives_); ++storage) {
+      const auto [first, last] = lives_[storage];
+      if (first > last) continue;
+      entering_[first + 1] += list.room(storage);
+      entering_[last + 1] -= list.room(storage);
+      if (first >= 0 && first < count_) born_[first + 1] += list.room(storage);
+    }
+    std::partial_sum(entering_.begin(), entering_.end(), entering_.begin());
+    std::partial_sum(born_.begin(), born_.end(), born_.begin());
+    list_candidates();
+  }
+
+  // Packing can need more than a stage holds, so each miss asks for less.
+  std::optional<Plan> fastest_within(int64_t limit) const {
+    int64_t threshold = limit;
+    for (int attempt = 0; attempt < attempts(); ++attempt) {
+      const std::vector<Candidate> stages = fastest_stages(threshold);
+      if (stages.empty()) break;
+      Plan plan = lay_out(list_, spans_of(stages), fast_bytes_);
+      if (plan.arena_bytes <= limit) return plan;
+      threshold = fullest(stages) - 1 - (plan.arena_bytes - limit) * attempt / attempts();
+    }
+    return std::nullopt;
+  }
+
+  Plan smallest() const {
+    // The least that every stage can keep to.
+    std::vector<int64_t> least(count_ + 1, std::numeric_limits<int64_t>::max());
+    least[0] = 0;
+    for (const Candidate& stage : candidates_) {
+      least[stage.span.end] =
+          std::min(least[stage.span.end], std::max(least[stage.span.begin], stage.bytes));
+    }
+    Plan best = unstreamed_;
+    // A little more room in each stage may pack better.
+    for (int attempt = 0; attempt < attempts() / 2 && best.arena_bytes > least[count_]; ++attempt) {
+      const int64_t threshold =
+          least[count_] + (best.arena_bytes - least[count_]) * attempt / attempts();
+      Plan plan = lay_out(list_, spans_of(fastest_stages(threshold)), fast_bytes_);
+      if (plan.arena_bytes < best.arena_bytes) best = std::move(plan);
+    }
+    return best;
+  }
+
+ private:
+  // Large graphs get a narrower search, to keep planning to seconds.
+  int attempts() const { return std::clamp(4000 / count_, 2, 16); }
+  int longest_chain() const { return std::clamp(16000 / count_, 8, 48); }
+
+  void list_candidates() {
+    for (int begin = 0; begin < count_; ++begin) {
+      add_candidate({begin, begin + 1});
+      if (!can_extend(list_, {begin, begin + 1})) continue;
+      for (int end = begin + 2;
+           end <= std::min(count_, begin + longest_chain()) && can_extend(list_, {begin, end});
+           ++end) {
+        int64_t tallest = 0;
+        for (int task = begin; task < end; ++task)
+          tallest = std::max(tallest, list_.tasks[task].access.rows);
+        // Past some thousand rounds a stage, the calls would cost more than the layers.
+        constexpr int64_t kMostRounds = 1024;
+        for (int64_t chunk = ceil_div(tallest, kMostRounds); chunk < tallest; chunk *= 2) {
+          if (add_candidate({begin, end, chunk}) >= unstreamed_.arena_bytes) break;
+        }
+      }
+    }
+  }
+
+  int64_t add_candidate(const StageSpan& span) {
+    const Stage stage = build_stage(list_, lives_, span, false);
+    int64_t bytes = entering_[span.begin] + born_[span.end] - born_[span.begin];
+    std::vector<int64_t> local(span.end - span.begin);
+    for (const LocalBuffer& buffer : stage.locals) {
+      bytes -= list_.room(buffer.storage);
+      for (int task = buffer.first; task <= buffer.last; ++task)
+        local[task - span.begin] += buffer.bytes;
+    }
+    int64_t saved = 0;
+    for (const Overlap& overlap : stage.overlaps) saved = std::max(saved, saving(list_, overlap));
+    candidates_.push_back({span, bytes + std::ranges::max(local) - saved, stage.extra_cycles});
+    return candidates_.back().bytes;
+  }
+
+  // Empty if some task has no stage within the threshold.
+  std::vector<Candidate> fastest_stages(int64_t threshold) const {
+    std::vector<double> cycles(count_ + 1, std::numeric_limits<double>::infinity());
+    std::vector<const Candidate*> arrival(count_ + 1);
+    cycles[0] = 0;
+    for (const Candidate& stage : candidates_) {
+      const double total = cycles[stage.span.begin] + stage.extra_cycles;
+      if (stage.bytes > threshold || total >= cycles[stage.span.end]) continue;
+      cycles[stage.span.end] = total;
+      arrival[stage.span.end] = &stage;
+    }
+    std::vector<Candidate> stages;
+    for (const Candidate* stage = arrival[count_]; stage; stage = arrival[stage->span.begin])
+      stages.push_back(*stage);
+    std::ranges::reverse(stages);
+    return stages;
+  }
+
+  const TaskList& list_;
+  std::vector<Lifetime> lives_;
+  int count_;
+  int64_t fast_bytes_;
+  Plan unstreamed_;
+  std::vector<int64_t> entering_;      // the bytes that are live as each task begins
+  std::vector<int64_t> born_;          // the bytes first written before each task, summed
+  std::vector<Candidate> candidates_;  // by first task
+};
+
+[[noreturn]] void refuse_limit(const Graph& graph, int64_t limit, const Plan& smallest) {
+  std::string cause = "the model's inputs, outputs and state";
+  int64_t peak = 0;
+  for (const Moment& moment : smallest.moments) {
+    if (!moment.node || moment.live_bytes <= peak) continue;
+    peak = moment.live_bytes;
+    cause = fmt::format("layer '{}' ({})", graph.nodes[*moment.node].name,
+                        graph.nodes[*moment.node].op->name());
+  }
+  user_error(
+      "the model does not fit in {0} bytes of RAM. The smallest arena for it is {1} bytes, set by "
+      "{2}. "
+      "Give --ram {1} or more, or keep the inputs in buffers of your own with --external-io",
+      limit, smallest.arena_bytes, cause);
+}
+
+}  // namespace
+
+Plan plan_memory(const MemoryProblem& problem) {
+  const MemoryOptions& options = problem.options;
+  const TaskList ordered = order_for_lowest_peak(list_tasks(problem));
+  std::vector<StageSpan> one_by_one;
+  for (int task = 0; task < std::ssize(ordered.tasks); ++task)
+    one_by_one.push_back({task, task + 1});
+  Plan plan = lay_out(ordered, one_by_one, options.fast_bytes);
+
+  const int64_t limit = options.arena_limit.value_or(std::numeric_limits<int64_t>::max());
+  if ((options.smallest_arena || plan.arena_bytes > limit) && ordered.tasks.size() > 1) {
+    const StreamSearch search(ordered, options.fast_bytes, plan);
+    std::optional<Plan> fitting =
+        options.smallest_arena ? std::nullopt : search.fastest_within(limit);
+    plan = fitting ? std::move(*fitting) : search.smallest();
+  }
+  if (plan.arena_bytes > limit) refuse_limit(problem.graph, limit, plan);
+  return plan;
+}
+
+}  // namespace thimble

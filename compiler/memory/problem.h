@@ -1,0 +1,28 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "compiler/memory/access.h"
+#include "compiler/memory/options.h"
+
+namespace thimble {
+
+// The node's output is its first input from this byte on.
+struct View {
+  int64_t offset = 0;
+};
+
+// The node's output is its inputs, end to end.
+struct Join {};
+
+using NodeAccess = std::variant<Access, View, Join>;
+
+// What is to be planned, and what a plan is checked against.
+struct MemoryProblem {
+  const Graph& graph;
+  std::vector<NodeAccess> nodes;
+  MemoryOptions options;
+};
+
+}  // namespace thimble

@@ -1,0 +1,289 @@
+#include "compiler/memory/stage.h"
+
+#include <algorithm>
+
+namespace thimble {
+namespace {
+
+// Roughly, over all cores.
+constexpr double kCyclesPerSlide = 30;
+constexpr double kCyclesPerSlidByte = 0.5;
+
+Address unplaced(int storage, int64_t offset) { return {Region::Arena, offset, storage}; }
+
+Stage single_task(const TaskList& list, const std::vector<Lifetime>& lives, int index,
+                  bool with_steps) {
+  const Task& task = list.tasks[index];
+  const Access& access = task.access;
+  Stage stage{.locals = {{task.scratch, access.scratch_bytes, index, index}},
+              .overlaps = possible_overlaps(list, task)};
+  std::erase_if(stage.overlaps, [&](const Overlap& overlap) {
+    return lives[overlap.input].last != index || lives[overlap.output].first != index;
+  });
+  if (!with_steps) return stage;
+
+  Step step{.rows = {0, access.rows}, .scratch = unplaced(task.scratch, 0)};
+  if (task.is_copy) {
+    step.bytes = access.outputs[0].bytes();
+  } else {
+    step.node = access.node;
+  }
+  for (const Place& place : task.inputs)
+    step.inputs.push_back(unplaced(place.storage, place.offset));
+  for (const Place& place : task.outputs)
+    step.outputs.push_back(unplaced(place.storage, place.offset));
+  for (; step.image < access.images; ++step.image) {
+    stage.steps.push_back(step);
+    if (!step.inputs.empty()) step.inputs[0].offset += access.inputs[0].bytes();
+    step.outputs[0].offset += access.outputs[0].bytes();
+  }
+  return stage;
+}
+
+// Runs a chain on paper. In each round, going backwards, a task is wanted if a wanted task lacks
+// its rows; then, going forwards, each wanted task whose rows are there makes one call. So no row
+// is made early or twice.
+class Streamer {
+ public:
+  Streamer(const TaskList& list, const std::vector<Lifetime>& lives, const StageSpan& span,
+           bool with_steps)
+      : list_(list), lives_(lives), span_(span), with_steps_(with_steps) {
+    int64_t tallest = 1;
+    for (int index = span.begin; index < span.end; ++index)
+      tallest = std::max(tallest, list.tasks[index].access.rows);
+    for (int index = span.begin; index < span.end; ++index) add_member(list.tasks[index], tallest);
+    find_overlaps();
+  }
+
+  Stage run() {
+    while (mark_wanted()) {
+      for (Member& member : members_) {
+        if (member.wanted && is_ready(member)) call(member);
+      }
+      for (Member& member : members_) {
+        if (member.is_line_buffer && oldest_needed(member) < member.done)
+          member.outlasts_round = true;
+      }
+    }
+    for (size_t i = 0; i < members_.size(); ++i)
+      add_locals(members_[i], span_.begin + static_cast<int>(i));
+    return std::move(stage_);
+  }
+
+ private:
+  struct Reader {
+    size_t member;
+    size_t input;
+  };
+
+  struct Member {
+    const Task* task;
+    int64_t chunk;
+    std::vector<std::optional<size_t>> sources;  // the member that writes each input
+    std::vector<Reader> readers;
+    int64_t done = 0;
+    bool wanted = false;
+    bool finished = false;  // nothing needs more of it
+
+    bool is_line_buffer = false;
+    bool outlasts_round = false;
+    int64_t first_held = 0;
+    int64_t capacity = 0;
+
+    const Access& access() const { return task->access; }
+    RowRange next() const { return {done, std::min(done + chunk, access().rows)}; }
+    RowRange needs(size_t input) const { return access().inputs[input].rows_for(next()); }
+    int64_t row_bytes() const { return access().outputs[0].row_bytes; }
+    // A line buffer's rows keep the alignment that they would have in the whole tensor.
+    int64_t offset_of(int64_t row) const {
+      if (!is_line_buffer) return task->outputs[0].offset + row * row_bytes();
+      return first_held * row_bytes() % kTensorAlignment + (row - first_held) * row_bytes();
+    }
+  };
+
+  void add_member(const Task& task, int64_t tallest) {
+    Member member{&task, ceil_div(span_.chunk * task.access.rows, tallest)};
+    for (const Place& input : task.inputs) {
+      std::optional<size_t>& source = member.sources.emplace_back();
+      for (size_t i = 0; i < members_.size(); ++i) {
+        if (members_[i].task->outputs[0].storage != input.storage) continue;
+        source = i;
+        members_[i].readers.push_back({members_.size(), member.sources.size() - 1});
+      }
+    }
+    const Lifetime& life = lives_[task.outputs[0].storage];
+    member.is_line_buffer = life.first >= span_.begin && life.last < span_.end &&
+                            !task.access.accumulates &&
+                            list_.room(task.outputs[0].storage) == task.access.outputs[0].bytes();
+    members_.push_back(std::move(member));
+  }
+
+  // Between each whole tensor that the stage uses up and each that it makes. call() finds the
+  // leads.
+  void find_overlaps() {
+    for (const Member& writer : members_) {
+      const int output = writer.task->outputs[0].storage;
+      if (writer.is_line_buffer || lives_[output].first < span_.begin || list_.room(output) == 0)
+        continue;
+      for (const Member& reader : members_) {
+        for (const Place& input : reader.task->inputs) {
+          const Lifetime& life = lives_[input.storage];
+          const bool known = std::ranges::any_of(stage_.overlaps, [&](const Overlap& overlap) {
+            return overlap.input == input.storage && overlap.output == output;
+          });
+          if (!known && life.first < span_.begin && life.last < span_.end &&
+              list_.room(input.storage) > 0) {
+            stage_.overlaps.push_back({input.storage, output});
+          }
+        }
+      }
+    }
+  }
+
+  bool mark_wanted() {
+    bool any = false;
+    for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
+      bool awaited = false;
+      bool readers_finished = true;
+      for (const auto& [index, input] : member->readers) {
+        const Member& reader = members_[index];
+        awaited = awaited || (reader.wanted && reader.needs(input).end > member->done);
+        readers_finished = readers_finished && reader.finished;
+      }
+      member->finished =
+          member->done == member->access().rows || (member->is_line_buffer && readers_finished);
+      member->wanted = !member->finished && (awaited || readers_finished);
+      any = any || member->wanted;
+    }
+    return any;
+  }
+
+  bool is_ready(const Member& member) const {
+    for (size_t input = 0; input < member.sources.size(); ++input) {
+      const std::optional<size_t>& source = member.sources[input];
+      if (source && member.needs(input).end > members_[*source].done) return false;
+    }
+    return true;
+  }
+
+  int64_t oldest_needed(const Member& member) const {
+    int64_t row = member.done;
+    for (const auto& [index, input] : member.readers) {
+      if (!members_[index].finished) row = std::min(row, members_[index].needs(input).begin);
+    }
+    return row;
+  }
+
+  void slide(Member& member) {
+    const int64_t row = oldest_needed(member);
+    if (row == member.first_held) return;
+    const int64_t from = member.offset_of(row);
+    const int64_t bytes = (member.done - row) * member.row_bytes();
+    member.first_held = row;
+    if (bytes == 0 || from == member.offset_of(row)) return;
+    stage_.extra_cycles += kCyclesPerSlide + kCyclesPerSlidByte * static_cast<double>(bytes);
+    if (!with_steps_) return;
+    const int storage = member.task->outputs[0].storage;
+    stage_.steps.push_back({.inputs = {unplaced(storage, from)},
+                            .outputs = {unplaced(storage, member.offset_of(row))},
+                            .scratch = unplaced(storage, 0),
+                            .bytes = bytes});
+  }
+
+  void call(Member& member) {
+    const Task& task = *member.task;
+    const RowRange rows = member.next();
+    if (member.is_line_buffer) slide(member);
+    const RowRange written = task.access.outputs[0].rows_for(rows);
+    member.capacity = std::max(member.capacity, member.offset_of(written.end));
+    if (!member.is_line_buffer && (!task.access.accumulates || rows.end == task.access.rows)) {
+      widen_leads(task.outputs[0].storage, member.offset_of(written.end));
+    }
+    if (rows.begin > 0) stage_.extra_cycles += task.access.cycles_per_call;
+
+    if (with_steps_) {
+      Step step{.node = task.access.node, .rows = rows, .scratch = unplaced(task.scratch, 0)};
+      for (size_t i = 0; i < task.inputs.size(); ++i) {
+        const std::optional<size_t>& source = member.sources[i];
+        const int64_t row = member.needs(i).begin;
+        step.inputs.push_back(
+            unplaced(task.inputs[i].storage,
+                     source ? members_[*source].offset_of(row) : whole_offset(member, i)));
+      }
+      step.outputs = {unplaced(task.outputs[0].storage, member.offset_of(written.begin))};
+      stage_.steps.push_back(std::move(step));
+    }
+    member.done = rows.end;
+    member.finished = member.done == task.access.rows;
+  }
+
+  // Of the first row that the member's next call needs, in an input that exists whole.
+  static int64_t whole_offset(const Member& member, size_t input) {
+    return member.task->inputs[input].offset +
+           member.needs(input).begin * member.access().inputs[input].row_bytes;
+  }
+
+  void widen_leads(int output, int64_t written_end) {
+    for (Overlap& overlap : stage_.overlaps) {
+      if (overlap.output != output) continue;
+      for (const Member& reader : members_) {
+        for (size_t i = 0; !reader.finished && i < reader.task->inputs.size(); ++i) {
+          if (reader.task->inputs[i].storage != overlap.input) continue;
+          overlap.lead = std::max(overlap.lead, written_end - whole_offset(reader, i));
+        }
+      }
+    }
+  }
+
+  void add_locals(const Member& member, int index) {
+    const auto add = [&](int storage, int64_t bytes, bool lasts, int last) {
+      stage_.locals.push_back(
+          {storage, bytes, lasts ? span_.begin : index, lasts ? span_.end - 1 : last});
+    };
+    add(member.task->scratch, member.access().scratch_bytes, member.access().accumulates, index);
+    const int output = member.task->outputs[0].storage;
+    if (member.is_line_buffer)
+      add(output, member.capacity, member.outlasts_round, lives_[output].last);
+  }
+
+  const TaskList& list_;
+  const std::vector<Lifetime>& lives_;
+  StageSpan span_;
+  bool with_steps_;
+  std::vector<Member> members_;
+  Stage stage_;
+};
+
+}  // namespace
+
+bool can_extend(const TaskList& list, const StageSpan& span) {
+  const Task& task = list.tasks[span.end - 1];
+  const Access& access = task.access;
+  // Streaming reorders writes, and a state may not be overwritten until all have read it.
+  if (task.is_copy || access.images > 1 || task.outputs.size() > 1 ||
+      list.storages[task.outputs[0].storage].from_start ||
+      (!access.accumulates && !access.outputs[0].window)) {
+    return false;
+  }
+  for (int index = span.begin; index < span.end - 1; ++index) {
+    const Task& writer = list.tasks[index];
+    const RowOperand& made = writer.access.outputs[0];
+    for (size_t i = 0; i < task.inputs.size(); ++i) {
+      if (task.inputs[i].storage != writer.outputs[0].storage) continue;
+      const RowOperand& read = access.inputs[i];
+      if (!read.window || !made.window || read.rows != made.rows ||
+          read.row_bytes != made.row_bytes || task.inputs[i].offset != writer.outputs[0].offset) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+Stage build_stage(const TaskList& list, const std::vector<Lifetime>& lives, const StageSpan& span,
+                  bool with_steps) {
+  if (span.end == span.begin + 1) return single_task(list, lives, span.begin, with_steps);
+  return Streamer(list, lives, span, with_steps).run();
+}
+
+}  // namespace thimble

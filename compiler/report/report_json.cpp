@@ -1,0 +1,134 @@
+#include "compiler/report/report_json.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "compiler/ir/version.h"
+#include "compiler/lower/footprint.h"
+
+namespace thimble {
+namespace {
+
+using ReportJson = nlohmann::ordered_json;
+
+ReportJson describe_buffers(const std::vector<Buffer>& buffers) {
+  ReportJson list = ReportJson::array();
+  for (const Buffer& buffer : buffers) {
+    ReportJson entry{{"name", buffer.name},         {"type", to_string(buffer.type.dtype)},
+                     {"shape", buffer.type.shape},  {"source_shape", buffer.source_shape()},
+                     {"order", buffer.order},       {"source_unsigned", buffer.source_unsigned},
+                     {"bytes", buffer.type.bytes()}};
+    if (buffer.type.is_quantized()) {
+      entry["scale"] = buffer.type.scale();
+      entry["zero_point"] = buffer.type.zero_point();
+    }
+    list.push_back(std::move(entry));
+  }
+  return list;
+}
+
+ReportJson describe_layer(const Graph& graph, const Node& node,
+                          const std::optional<Choice>& choice) {
+  std::set<std::string_view> tables;
+  const TensorType& output = graph[node.output()].type;
+  return {{"name", node.name},
+          {"op", node.op->name()},
+          {"kernel", choice                 ? choice->name
+                     : is_join(graph, node) ? "in place"
+                                            : "view"},
+          {"attributes", node.op->attributes()},
+          {"type", to_string(output.dtype)},
+          {"shape", output.shape},
+          {"float", choice && graph.runs_in_float(node)},
+          {"macs", graph.macs(node)},
+          {"weight_bytes", choice ? constant_bytes(graph, node, choice->kernel, tables) : 0},
+          {"scratch_bytes", choice ? choice->kernel.scratch_bytes.value_or(0) : 0},
+          {"live_bytes", 0},
+          {"streamed", false},
+          {"estimated_cycles", choice ? std::llround(choice->kernel.cycles) : 0},
+          {"fused", node.fused},
+          {"refusals", choice ? choice->refusals : std::vector<std::string>{}}};
+}
+
+ReportJson describe_memory(const Plan& plan) {
+  ReportJson steps = ReportJson::array();
+  for (const Moment& moment : plan.moments) {
+    steps.push_back({{"layer", moment.node ? ReportJson(*moment.node) : ReportJson()},
+                     {"live_bytes", moment.live_bytes}});
+  }
+  const auto peak = std::ranges::max_element(plan.moments, {}, &Moment::live_bytes);
+  const auto peak_step = peak - plan.moments.begin();
+  ReportJson allocations = ReportJson::array();
+  ReportJson at_peak = ReportJson::array();
+  for (const Allocation& allocation : plan.allocations) {
+    const bool in_arena = allocation.address.region == Region::Arena;
+    allocations.push_back({{"name", allocation.name},
+                           {"region", in_arena ? "arena" : "fast"},
+                           {"offset", allocation.address.offset},
+                           {"bytes", allocation.bytes},
+                           {"first_step", allocation.first},
+                           {"last_step", allocation.last}});
+    if (in_arena && allocation.first <= peak_step && peak_step <= allocation.last)
+      at_peak.push_back(allocation.name);
+  }
+  return {{"lower_bound_bytes", plan.lower_bound_bytes},
+          {"peak_bytes", peak == plan.moments.end() ? plan.arena_bytes : peak->live_bytes},
+          {"peak_step", peak_step},
+          {"peak_tensors", at_peak},
+          {"steps", steps},
+          {"allocations", allocations}};
+}
+
+}  // namespace
+
+std::string report_json(const Program& program) {
+  const Graph& graph = program.graph;
+  const Plan& plan = program.plan;
+  ReportJson layers = ReportJson::array();
+  std::set<std::string_view> tables;
+  int64_t weight_bytes = 0;
+  int64_t macs = 0;
+  int64_t float_ops = 0;
+  int64_t stack = 0;
+  double cycles = plan.extra_cycles;
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    const std::optional<Choice>& choice = program.choices[index];
+    layers.push_back(describe_layer(graph, node, choice));
+    if (!choice) continue;
+    weight_bytes += constant_bytes(graph, node, choice->kernel, tables);
+    macs += graph.macs(node);
+    float_ops += graph.runs_in_float(node) && node.op->name() != "convert" ? 1 : 0;
+    stack = std::max(stack, stack_bound(choice->kernel));
+    cycles += choice->kernel.cycles;
+  }
+  for (const Moment& moment : plan.moments) {
+    if (!moment.node) continue;
+    layers[*moment.node]["live_bytes"] = moment.live_bytes;
+    layers[*moment.node]["streamed"] = moment.streamed;
+  }
+
+  const ReportJson report{
+      {"format_version", kReportFormatVersion},
+      {"thimble_version", version()},
+      {"name", program.options.name},
+      {"target", program.target.name},
+      {"kernels", program.library == KernelLibrary::CmsisNn ? "cmsis-nn" : "thimble"},
+      {"arena_bytes", plan.arena_bytes},
+      {"fast_bytes", plan.fast_bytes},
+      {"state_bytes", plan.state_bytes},
+      {"stack_bound_bytes", stack},
+      {"weight_bytes", weight_bytes},
+      {"macs", macs},
+      {"float_ops", float_ops},
+      {"estimated_cycles", std::llround(cycles)},
+      {"inputs", describe_buffers(graph.buffers(graph.inputs))},
+      {"outputs", describe_buffers(graph.buffers(graph.outputs))},
+      {"layers", layers},
+      {"memory", describe_memory(plan)}};
+  // Names come from the model file, and need not be UTF-8.
+  return report.dump(1, ' ', false, ReportJson::error_handler_t::replace) + "\n";
+}
+
+}  // namespace thimble
