@@ -8,6 +8,9 @@ namespace thimble {
 // w_hidden [3H, H], bias_input [3H] and bias_hidden [3H], gates in PyTorch's order (r, z, n).
 // Outputs: every h [T, B, H] and the last h [B, H].
 struct Gru final : Op {
+  static constexpr size_t kStates = 1;
+  static constexpr int64_t kGates = 3;
+
   bool reverse = false;
   // The reset gate scales the hidden product, as in PyTorch; else it scales h, ONNX's default.
   bool reset_after = true;

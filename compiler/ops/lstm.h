@@ -8,6 +8,9 @@ namespace thimble {
 // w_input [4H, I], w_hidden [4H, H] and bias [4H], gates in PyTorch's order (i, f, g, o).
 // Outputs: every h [T, B, H], the last h [B, H] and the last c [B, H].
 struct Lstm final : Op {
+  static constexpr size_t kStates = 2;
+  static constexpr int64_t kGates = 4;
+
   bool reverse = false;
 
   std::string_view name() const override { return "lstm"; }

@@ -1,0 +1,66 @@
+#include "compiler/ops/lstm.h"
+
+#include <cmath>
+
+#include "compiler/ops/support/recurrent.h"
+
+namespace thimble {
+
+std::string Lstm::attributes() const { return reverse ? "reverse" : ""; }
+
+std::vector<TensorType> Lstm::infer(Types inputs) const {
+  THIMBLE_ASSERT(inputs.size() == 6);
+  return recurrent::infer(inputs, kStates, kGates);
+}
+
+std::optional<std::string> Lstm::integer_obstacle(Types /*inputs*/,
+                                                  const std::vector<bool>& constant) const {
+  return recurrent::integer_obstacle(constant, kStates);
+}
+
+InputRole Lstm::role(size_t input) const {
+  return input <= kStates ? InputRole::Activation : InputRole::Exact;
+}
+
+int64_t Lstm::macs(Types inputs) const { return recurrent::macs(inputs, kGates); }
+
+void Lstm::evaluate_float(Inputs inputs, Outputs outputs) const {
+  using namespace recurrent;
+  const int64_t n = sizes(inputs).hidden;
+  const Cell<float> cell = [&](std::span<const float> x, std::vector<std::vector<float>>& states) {
+    std::vector<float>& h = states[0];
+    std::vector<float>& c = states[1];
+    const std::vector<float> a =
+        project(inputs[4], h, project(inputs[3], x, inputs[5].values<float>()));
+    for (int64_t j = 0; j < n; ++j) {
+      c[j] = sigmoid(a[n + j]) * c[j] + sigmoid(a[j]) * std::tanh(a[2 * n + j]);
+      h[j] = sigmoid(a[3 * n + j]) * std::tanh(c[j]);
+    }
+  };
+  run(inputs, outputs, reverse, cell);
+}
+
+void Lstm::evaluate_integer(Inputs inputs, Outputs outputs) const {
+  using namespace recurrent;
+  const int64_t n = sizes(inputs).hidden;
+  const TensorType& h0 = inputs[1].type();
+  const int bits = headroom(h0);
+  const Array bias = to_float(inputs[5]);
+  const Projection from_x(inputs[3], bias.values<float>(), inputs[0].type().scale(), n);
+  const Projection from_h(inputs[4], {}, state_scale(0, h0), n);
+  const Cell<int32_t> cell = [&](std::span<const int32_t> x,
+                                 std::vector<std::vector<int32_t>>& states) {
+    std::vector<int32_t>& h = states[0];
+    std::vector<int32_t>& c = states[1];
+    std::vector<int32_t> a = from_x.apply(x);
+    std::ranges::transform(a, from_h.apply(h), a.begin(), std::plus());
+    for (int64_t j = 0; j < n; ++j) {
+      c[j] =
+          std::clamp(gated(a[n + j], c[j]) + gated(a[j], tanh_q15(a[2 * n + j])), -kLimit, kLimit);
+      h[j] = narrowed(gated(a[3 * n + j], tanh_q15(c[j])), bits);
+    }
+  };
+  run(inputs, outputs, reverse, cell);
+}
+
+}  // namespace thimble

@@ -1,0 +1,221 @@
+#include "compiler/ops/support/recurrent.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "compiler/ops/support/products.h"
+
+namespace thimble::recurrent {
+namespace {
+
+constexpr int64_t kTanhGate = 2;
+constexpr int kTableStepBits = 9;
+constexpr int32_t kTableEnd = 6 * kOne;
+
+int32_t bounded(double value) {
+  return static_cast<int32_t>(std::clamp<double>(std::round(value), -kLimit, kLimit));
+}
+
+// `values` holds x and the initial states; the result, every h and the last states.
+template <typename T>
+std::vector<std::vector<T>> unroll(const Sizes& n, const std::vector<std::vector<T>>& values,
+                                   bool reverse, const Cell<T>& cell) {
+  std::vector<std::vector<T>> results(values.size());
+  results[0].resize(n.steps * n.batch * n.hidden);
+  for (int64_t b = 0; b < n.batch; ++b) {
+    std::vector<std::vector<T>> states;
+    for (size_t i = 1; i < values.size(); ++i) {
+      states.emplace_back(values[i].begin() + b * n.hidden, values[i].begin() + (b + 1) * n.hidden);
+    }
+    for (int64_t step = 0; step < n.steps; ++step) {
+      const int64_t row = (reverse ? n.steps - 1 - step : step) * n.batch + b;
+      cell(std::span(values[0]).subspan(row * n.input, n.input), states);
+      std::ranges::copy(states[0], results[0].begin() + row * n.hidden);
+    }
+    for (size_t i = 1; i < values.size(); ++i) {
+      results[i].insert(results[i].end(), states[i - 1].begin(), states[i - 1].end());
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+Sizes sizes(Types inputs) {
+  const Shape& x = inputs[0].shape;
+  return {x[0], x[1], x[2], inputs[1].shape[1]};
+}
+
+Sizes sizes(Inputs inputs) { return sizes(std::vector{inputs[0].type(), inputs[1].type()}); }
+
+std::vector<TensorType> infer(Types inputs, size_t states, int64_t gates) {
+  if (inputs[0].rank() != 3 || inputs[1].rank() != 2 || inputs[0].elements() == 0 ||
+      inputs[1].elements() == 0) {
+    user_error("an input {} and a state {} are not [steps, batch, features] and [batch, hidden]",
+               to_string(inputs[0].shape), to_string(inputs[1].shape));
+  }
+  const Sizes n = sizes(inputs);
+  std::vector<Shape> expected(states + 1, {n.batch, n.hidden});
+  expected[0] = inputs[0].shape;
+  expected.push_back({gates * n.hidden, n.input});
+  expected.push_back({gates * n.hidden, n.hidden});
+  expected.resize(inputs.size(), {gates * n.hidden});
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].is_real() || inputs[i].shape != expected[i]) {
+      user_error("operand {} is {}, but should be real numbers of shape {}", i,
+                 to_string(inputs[i]), to_string(expected[i]));
+    }
+  }
+  std::vector<TensorType> outputs(states + 1, inputs[0].with_shape({n.batch, n.hidden}));
+  outputs[0].shape = {n.steps, n.batch, n.hidden};
+  return outputs;
+}
+
+std::optional<std::string> integer_obstacle(const std::vector<bool>& constant, size_t states) {
+  for (size_t i = states + 1; i < constant.size(); ++i) {
+    if (!constant[i]) return "its weights or bias are computed at run time";
+  }
+  return std::nullopt;
+}
+
+int64_t macs(Types inputs, int64_t gates) {
+  const Sizes n = sizes(inputs);
+  return n.steps * n.batch * gates * n.hidden * (n.input + n.hidden);
+}
+
+void run(Inputs inputs, Outputs outputs, bool reverse, const Cell<float>& cell) {
+  std::vector<std::vector<float>> values;
+  for (size_t i = 0; i < outputs.size(); ++i) values.push_back(centred<float>(inputs[i]));
+  const auto results = unroll(sizes(inputs), values, reverse, cell);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i] = Array::from_floats(outputs[i].shape(), results[i]);
+  }
+}
+
+void run(Inputs inputs, Outputs outputs, bool reverse, const Cell<int32_t>& cell) {
+  const TensorType& h0 = inputs[1].type();
+  std::vector<std::vector<int32_t>> values;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::vector<double> codes = centred<double>(inputs[i]);
+    values.emplace_back(codes.begin(), codes.end());
+    if (i == 0) continue;
+    const Rescale rescale = Rescale::from(inputs[i].type().scale() / state_scale(i - 1, h0));
+    for (int32_t& value : values[i]) value = rescale.apply(value);
+  }
+  for (int32_t& h : values[1]) h = narrowed(h, 0);
+
+  const auto results = unroll(sizes(inputs), values, reverse, cell);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const TensorType type = outputs[i].type();
+    const Rescale rescale = Rescale::from(state_scale(i == 0 ? 0 : i - 1, h0) / type.scale());
+    std::vector<int64_t> codes;
+    for (const int32_t value : results[i]) {
+      codes.push_back(std::clamp<int64_t>(rescale.apply(value) + type.zero_point(),
+                                          lowest_value(type.dtype), highest_value(type.dtype)));
+    }
+    outputs[i] = Array::from_integers(type, codes);
+  }
+}
+
+std::vector<float> project(const Array& weights, std::span<const float> vector,
+                           std::span<const float> bias) {
+  std::vector<float> sums(weights.shape()[0]);
+  multiply_transposed(vector.data(), weights.values<float>().data(), sums.data(),
+                      {1, std::ssize(sums), std::ssize(vector)});
+  for (size_t row = 0; row < bias.size(); ++row) sums[row] += bias[row];
+  return sums;
+}
+
+float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+
+Rescale Rescale::from(double factor) {
+  int shift = 0;
+  while (shift < 30 && std::ldexp(factor, 31 - shift) > kLimit) ++shift;
+  return {bounded(std::ldexp(factor, 31 - shift)), shift};
+}
+
+int32_t Rescale::apply(int32_t x) const {
+  const int64_t shifted = std::clamp<int64_t>(int64_t{x} << shift, INT32_MIN, INT32_MAX);
+  return static_cast<int32_t>((shifted * multiplier + (1 << 30)) >> 31);
+}
+
+int headroom(const TensorType& h0) {
+  const int64_t codes =
+      std::max(highest_value(h0.dtype) - h0.zero_point(), h0.zero_point() - lowest_value(h0.dtype));
+  const double reach = double{h0.scale()} * static_cast<double>(codes);
+  int bits = 0;
+  while (kOne << bits < kLimit && reach > 1 << bits) ++bits;
+  return bits;
+}
+
+double state_scale(size_t state, const TensorType& h0) {
+  return std::ldexp(1.0 / kOne, state == 0 ? headroom(h0) : 0);
+}
+
+Projection::Projection(const Array& real_weights, std::span<const float> real_bias,
+                       double vector_scale, int64_t hidden)
+    : depth(real_weights.shape()[1]) {
+  const Array reals = to_float(real_weights);
+  std::vector<double> factors;
+  for (int64_t row = 0; row < reals.shape()[0]; ++row) {
+    const std::span<const float> values = reals.values<float>().subspan(row * depth, depth);
+    double largest = 0;
+    double total = 0;
+    for (const double value : values) {
+      largest = std::max(largest, std::abs(value));
+      total += std::abs(value);
+    }
+    // Rounding adds at most a half to each code's magnitude, and at most doubles it.
+    const double budget = std::max(UINT16_MAX - static_cast<double>(depth) / 2, UINT16_MAX / 2.0);
+    const double scale = std::max(largest / INT8_MAX, total / budget);
+    for (const double value : values) {
+      weights.push_back(static_cast<int8_t>(scale > 0 ? std::lround(value / scale) : 0));
+    }
+    const double unit = row / hidden == kTanhGate ? kOne : kOne / 2;
+    factors.push_back(scale * vector_scale * unit);
+    bias.push_back(real_bias.empty() ? 0 : bounded(real_bias[row] * unit));
+  }
+  shift = Rescale::from(std::ranges::max(factors)).shift;
+  for (const double factor : factors)
+    multipliers.push_back(bounded(std::ldexp(factor, 31 - shift)));
+}
+
+std::vector<int32_t> Projection::apply(std::span<const int32_t> vector) const {
+  std::vector<int32_t> results = bias;
+  for (int64_t row = 0; row < std::ssize(results); ++row) {
+    const int32_t sum = std::inner_product(vector.begin(), vector.end(), &weights[row * depth], 0);
+    results[row] += Rescale{multipliers[row], shift}.apply(sum);
+  }
+  return results;
+}
+
+const std::vector<int16_t>& tanh_table() {
+  static const std::vector<int16_t> kTable = [] {
+    std::vector<int16_t> table;
+    for (int i = 0; i <= (kTableEnd >> kTableStepBits) + 1; ++i) {
+      const double x = std::ldexp(i, kTableStepBits) / kOne;
+      table.push_back(static_cast<int16_t>(std::lround((std::tanh(x) - 1) * kOne)));
+    }
+    return table;
+  }();
+  return kTable;
+}
+
+int32_t tanh_q15(int32_t x) {
+  constexpr int32_t kStep = 1 << kTableStepBits;
+  const int32_t magnitude = std::min(std::abs(x), kTableEnd);
+  const int32_t below = tanh_table()[magnitude / kStep];
+  const int32_t above = tanh_table()[magnitude / kStep + 1];
+  const int32_t value = kOne + below + ((above - below) * (magnitude % kStep) + kStep / 2) / kStep;
+  return x < 0 ? -value : value;
+}
+
+int32_t gated(int32_t half, int32_t value) {
+  return static_cast<int32_t>((int64_t{kOne + tanh_q15(half)} * value + kOne) >> 16);
+}
+
+int32_t narrowed(int32_t value, int headroom) {
+  return std::clamp((value + (1 << headroom) / 2) >> headroom, INT16_MIN, INT16_MAX);
+}
+
+}  // namespace thimble::recurrent
