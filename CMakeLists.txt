@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
 project(Thimble VERSION 0.1.0 LANGUAGES C CXX)
 
-option(THIMBLE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(THIMBLE_TESTS "Build the tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -24,8 +25,11 @@ find_package(Threads REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(stb REQUIRED IMPORTED_TARGET stb)
 
+include(cmake/unity.cmake)
+
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS compiler/*.cpp simulator/*.cpp)
 add_library(thimble_library STATIC ${library_sources})
+one_unit_a_folder(thimble_library ${library_sources})
 target_include_directories(thimble_library PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(thimble_library
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
@@ -39,6 +43,7 @@ include(cmake/schemas.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(thimble ${cli_sources})
+one_unit_a_folder(thimble ${cli_sources})
 target_link_libraries(thimble PRIVATE thimble_library CLI11::CLI11)
 include(cmake/packaging.cmake)
 
