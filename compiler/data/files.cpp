@@ -1,0 +1,48 @@
+#include "compiler/data/files.h"
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+
+#include "compiler/ir/error.h"
+
+namespace thimble {
+
+std::string read_file(const std::filesystem::path& path) {
+  std::error_code error;
+  const auto size = std::filesystem::file_size(path, error);
+  if (error) user_error("cannot read {}: {}", path.string(), error.message());
+  std::string contents(size, '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (!file.read(contents.data(), std::ssize(contents))) {
+    user_error("cannot read {}: {}", path.string(), std::strerror(errno));
+  }
+  return contents;
+}
+
+void write_file(const std::filesystem::path& path, std::string_view contents) {
+  std::error_code error;
+  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
+  if (error) user_error("cannot write {}: {}", path.string(), error.message());
+  std::ofstream file(path, std::ios::binary);
+  file.write(contents.data(), std::ssize(contents));
+  file.close();
+  if (!file) user_error("cannot write {}: {}", path.string(), std::strerror(errno));
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = std::filesystem::absolute(std::filesystem::temp_directory_path());
+  name += "/thimble-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) {
+    user_error("cannot create {}: {}; set TMPDIR to a writable folder", name, std::strerror(errno));
+  }
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace thimble

@@ -1,0 +1,314 @@
+#include "compiler/data/npy.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+
+#include "compiler/data/files.h"
+#include "compiler/data/zip.h"
+
+namespace thimble {
+namespace {
+
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
+constexpr int64_t kMaxHeaderBytes = 1 << 16;
+constexpr int64_t kMaxArrayBytes = int64_t{1} << 36;
+constexpr size_t kMaxArrays = 256;
+
+// An open file that several threads may read.
+class SharedFile {
+ public:
+  SharedFile(std::FILE* file, std::string label) : label_(std::move(label)) {
+    if (file == nullptr) fail();
+    file_.reset(file, std::fclose);
+  }
+
+  const std::string& label() const { return label_; }
+  int64_t size() const { return lseek(fileno(file_.get()), 0, SEEK_END); }
+
+  // Shorter than `count` at the end of the file.
+  std::string read(int64_t offset, int64_t count) const {
+    std::string bytes(count, '\0');
+    const ssize_t got = pread(fileno(file_.get()), bytes.data(), count, offset);
+    if (got < 0) fail();
+    bytes.resize(got);
+    return bytes;
+  }
+
+  void append(std::string_view bytes) const {
+    if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size() ||
+        std::fflush(file_.get()) != 0) {
+      user_error("cannot unpack {} to a temporary file: {}", label_, std::strerror(errno));
+    }
+  }
+
+ private:
+  [[noreturn]] void fail() const { user_error("cannot read {}: {}", label_, std::strerror(errno)); }
+
+  std::string label_;
+  std::shared_ptr<std::FILE> file_;
+};
+
+struct NpyHeader {
+  NumberType type;
+  bool big_endian = false;
+  bool fortran_order = false;
+  Shape shape;
+  int64_t data_offset = 0;
+};
+
+// What follows 'key': in the header's dictionary.
+std::string_view header_value(std::string_view text, std::string_view key) {
+  const size_t at = text.find(fmt::format("'{}':", key));
+  const size_t start = at == text.npos ? at : text.find_first_not_of(' ', at + key.size() + 3);
+  return start == text.npos ? "" : text.substr(start);
+}
+
+void parse_element_type(std::string_view text, const std::string& label, NpyHeader& header) {
+  static constexpr std::array<std::string_view, 12> kKnown{"f2", "f4", "f8", "i1", "i2", "i4",
+                                                           "i8", "u1", "u2", "u4", "u8", "b1"};
+  if (text.size() < 5 || text[4] != '\'' || std::ranges::count(kKnown, text.substr(2, 2)) == 0) {
+    user_error(
+        "{} holds {}, not plain numbers; stack the samples into one array and save it after "
+        ".astype(np.float32)",
+        label,
+        text.starts_with("'|O") ? "pickled Python objects"
+        : text.starts_with("[") ? "records"
+                                : "text, dates, complex numbers or another special type");
+  }
+  header.big_endian = text[1] == '>';
+  header.type = {text[2], text[3] - '0'};
+}
+
+Shape parse_shape(std::string_view text, const std::string& label) {
+  const size_t end = text.find(')');
+  if (!text.starts_with('(') || end == text.npos) user_error("{} has a damaged header", label);
+  Shape shape;
+  double elements = 1;
+  // Python 2 wrote an L after each number.
+  for (size_t at = 1; (at = text.find_first_not_of(", L", at)) < end;) {
+    int64_t extent = -1;
+    at = std::from_chars(&text[at], &text[end], extent).ptr - text.data();
+    if (extent < 0) user_error("{} has a damaged header", label);
+    shape.push_back(extent);
+    elements *= static_cast<double>(std::max<int64_t>(extent, 1));
+    if (shape.size() > kMaxRank + 1 || elements > kMaxArrayBytes) {
+      user_error("{} is past the limits of {} axes and {} elements", label, kMaxRank + 1,
+                 kMaxArrayBytes);
+    }
+  }
+  return shape;
+}
+
+// `start` is the beginning of a file of `size` bytes.
+NpyHeader parse_header(std::string_view start, int64_t size, const std::string& label) {
+  if (!start.starts_with(kNpyMagic) || start.size() < 12) {
+    user_error("{} is not a NumPy array; save it with np.save or np.savez", label);
+  }
+  const size_t length_bytes = start[6] == 1 ? 2 : 4;
+  uint32_t length = 0;
+  std::memcpy(&length, &start[8], length_bytes);
+  NpyHeader header;
+  header.data_offset = static_cast<int64_t>(8 + length_bytes + length);
+  if (header.data_offset > std::ssize(start)) user_error("{} has a damaged header", label);
+  const std::string_view text = start.substr(8 + length_bytes, length);
+  header.shape = parse_shape(header_value(text, "shape"), label);
+  parse_element_type(header_value(text, "descr"), label, header);
+  header.fortran_order = header_value(text, "fortran_order").starts_with("True");
+  const int64_t wanted = element_count(header.shape) * header.type.bytes;
+  if (const int64_t held = size - header.data_offset; held != wanted) {
+    user_error("{} {}: {}{} takes {} bytes, and it has {}", label,
+               held < wanted ? "is cut short" : "has more than one array's data",
+               header.type.name(), to_string(header.shape), wanted, held);
+  }
+  return header;
+}
+
+double half_to_double(uint64_t bits) {
+  const int exponent = static_cast<int>(bits >> 10 & 31);
+  const auto fraction = static_cast<double>(bits & 1023);
+  const double magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
+                           : exponent == 0 ? std::ldexp(fraction, -24)
+                                           : std::ldexp(fraction + 1024, exponent - 25);
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+double decode_number(const char* bytes, const NpyHeader& header) {
+  const int width = header.type.bytes;
+  uint64_t bits = 0;
+  for (int i = 0; i < width; ++i) {
+    bits = bits << 8 | static_cast<uint8_t>(bytes[header.big_endian ? i : width - 1 - i]);
+  }
+  const int spare = 64 - 8 * width;
+  switch (header.type.kind) {
+    case 'f':
+      return width == 2   ? half_to_double(bits)
+             : width == 4 ? std::bit_cast<float>(static_cast<uint32_t>(bits))
+                          : std::bit_cast<double>(bits);
+    case 'i':
+      return static_cast<double>(static_cast<int64_t>(bits << spare) >> spare);
+    case 'b':
+      return bits != 0 ? 1 : 0;
+    default:
+      return static_cast<double>(bits);
+  }
+}
+
+// Where the element at `index` of C order lies in Fortran order.
+int64_t fortran_index(int64_t index, const Shape& shape) {
+  int64_t result = 0;
+  for (auto extent = shape.rbegin(); extent != shape.rend(); ++extent) {
+    result = result * *extent + index % *extent;
+    index /= *extent;
+  }
+  return result;
+}
+
+StoredArray open_npy(const SharedFile& file, std::string name) {
+  const NpyHeader header = parse_header(file.read(0, kMaxHeaderBytes), file.size(), file.label());
+  const int64_t width = header.type.bytes;
+  const auto bytes_at = [=](int64_t first, int64_t count) {
+    std::string bytes = file.read(header.data_offset + first * width, count * width);
+    if (std::ssize(bytes) != count * width) user_error("cannot read all of {}", file.label());
+    return bytes;
+  };
+  // Fortran order spreads each sample over the whole file.
+  const auto whole = std::make_shared<const std::string>(
+      header.fortran_order ? bytes_at(0, element_count(header.shape)) : "");
+  const auto read = [=](int64_t first, int64_t count) {
+    const std::string part = header.fortran_order ? "" : bytes_at(first, count);
+    std::vector<double> values(count);
+    for (int64_t i = 0; i < count; ++i) {
+      values[i] = decode_number(header.fortran_order
+                                    ? &(*whole)[fortran_index(first + i, header.shape) * width]
+                                    : &part[i * width],
+                                header);
+    }
+    return values;
+  };
+  return {std::move(name), header.type, header.shape, read};
+}
+
+// A compressed member cannot be read at random, so each is unpacked to a nameless file.
+std::vector<StoredArray> open_npz(const std::filesystem::path& path) {
+  const ZipReader archive(path);
+  std::vector<StoredArray> arrays;
+  for (const std::string& member : archive.names()) {
+    if (!member.ends_with(".npy") || member.starts_with("__MACOSX/")) continue;
+    if (arrays.size() == kMaxArrays) {
+      user_error("{} has more than {} arrays; stack the samples into one array for each input",
+                 path.string(), kMaxArrays);
+    }
+    const std::string name = member.substr(0, member.size() - 4);
+    const SharedFile file(std::tmpfile(), fmt::format("'{}' in {}", name, path.string()));
+    archive.stream(member, [&](std::string_view piece) {
+      if (file.size() == 0) parse_header(piece, archive.size(member), file.label());  // fail early
+      file.append(piece);
+    });
+    arrays.push_back(open_npy(file, name));
+  }
+  if (arrays.empty()) {
+    user_error("{} holds no NumPy arrays; save with np.savez, and a tensor after .numpy()",
+               path.string());
+  }
+  return arrays;
+}
+
+std::string npy_start(DType dtype, const Shape& shape) {
+  const NumberType type = number_type(dtype);
+  std::string text = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                 type.bytes == 1 ? '|' : '<', type.kind, type.bytes,
+                                 fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+  text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
+  text += '\n';
+  return std::string(kNpyMagic) + '\1' + '\0' + static_cast<char>(text.size() & 255) +
+         static_cast<char>(text.size() >> 8) + text;
+}
+
+std::string_view raw_text(const Array& array) {
+  return {reinterpret_cast<const char*>(array.bytes().data()), array.bytes().size()};
+}
+
+std::string npy_contents(const Array& array) {
+  return npy_start(array.dtype(), array.shape()).append(raw_text(array));
+}
+
+DType holding_type(NumberType type) {
+  if (type.kind == 'f') return DType::Float32;
+  if (type.kind == 'b') return DType::Bool;
+  const int bytes = type.kind == 'u' ? 2 * type.bytes : type.bytes;
+  return bytes == 1   ? DType::Int8
+         : bytes == 2 ? DType::Int16
+         : bytes == 4 ? DType::Int32
+                      : DType::Int64;
+}
+
+}  // namespace
+
+std::string NumberType::name() const {
+  if (kind == 'b') return "bool";
+  return fmt::format("{}{}", kind == 'f' ? "float" : kind == 'i' ? "int" : "uint", 8 * bytes);
+}
+
+NumberType number_type(DType dtype) {
+  const char kind = dtype == DType::Float32 ? 'f' : dtype == DType::Bool ? 'b' : 'i';
+  return {kind, static_cast<int>(byte_size(dtype))};
+}
+
+std::vector<StoredArray> open_arrays(const std::filesystem::path& path) {
+  const SharedFile file(std::fopen(path.c_str(), "rbe"), path.string());
+  if (file.read(0, 2) == "PK") return open_npz(path);
+  return {open_npy(file, "")};
+}
+
+Array array_of(TensorType type, const std::vector<double>& values) {
+  if (type.is_float()) {
+    return Array::from_floats(type.shape, std::vector<float>(values.begin(), values.end()));
+  }
+  return Array::from_integers(std::move(type), std::vector<int64_t>(values.begin(), values.end()));
+}
+
+std::vector<NamedArray> read_arrays(const std::filesystem::path& path) {
+  std::vector<NamedArray> arrays;
+  for (const StoredArray& stored : open_arrays(path)) {
+    check_limits(stored.shape);
+    const TensorType type{holding_type(stored.type), stored.shape};
+    arrays.push_back({stored.name, array_of(type, stored.read(0, type.elements()))});
+  }
+  return arrays;
+}
+
+void write_npy(const std::filesystem::path& path, const Array& array) {
+  write_file(path, npy_contents(array));
+}
+
+void write_npz(const std::filesystem::path& path, const std::vector<NamedArray>& arrays) {
+  std::vector<std::pair<std::string, std::string>> members;
+  members.reserve(arrays.size());
+  for (const auto& [name, array] : arrays) members.emplace_back(name + ".npy", npy_contents(array));
+  write_zip(path, members);
+}
+
+void write_samples(const std::filesystem::path& path, const std::string& prefix,
+                   const std::vector<Sample>& samples) {
+  std::vector<std::pair<std::string, std::string>> members;
+  for (size_t i = 0; i < samples.at(0).size(); ++i) {
+    Shape shape = samples[0][i].shape();
+    shape.insert(shape.begin(), std::ssize(samples));
+    std::string contents = npy_start(samples[0][i].dtype(), shape);
+    for (const Sample& sample : samples) contents += raw_text(sample[i]);
+    members.emplace_back(fmt::format("{}{}.npy", prefix, i), std::move(contents));
+  }
+  write_zip(path, members);
+}
+
+}  // namespace thimble

@@ -1,0 +1,100 @@
+#include "compiler/data/zip.h"
+
+#include <zip.h>
+
+#include <algorithm>
+#include <ctime>
+#include <limits>
+
+#include "compiler/ir/error.h"
+
+namespace thimble {
+namespace {
+
+zip_t* open_archive(const std::filesystem::path& path, int flags, std::string_view verb) {
+  int code = 0;
+  if (zip_t* archive = zip_open(path.c_str(), flags, &code)) return archive;
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  const std::string reason = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  user_error("cannot {} {}: {}{}", verb, path.string(), reason,
+             code == ZIP_ER_NOZIP ? "; the file may have been cut short" : "");
+}
+
+}  // namespace
+
+ZipReader::ZipReader(std::filesystem::path path)
+    : path_(std::move(path)), archive_(open_archive(path_, ZIP_RDONLY, "read"), zip_discard) {}
+
+std::vector<std::string> ZipReader::names() const {
+  std::vector<std::string> result;
+  for (zip_int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {
+    if (const char* name = zip_get_name(archive_.get(), i, 0)) result.emplace_back(name);
+  }
+  return result;
+}
+
+bool ZipReader::contains(const std::string& name) const {
+  return zip_name_locate(archive_.get(), name.c_str(), 0) >= 0;
+}
+
+int64_t ZipReader::size(const std::string& name) const {
+  zip_stat_t status;
+  if (zip_stat(archive_.get(), name.c_str(), 0, &status) != 0) {
+    user_error("{} is damaged: it has no member '{}'", path_.string(), name);
+  }
+  return static_cast<int64_t>(std::min<uint64_t>(status.size, std::numeric_limits<int64_t>::max()));
+}
+
+std::string ZipReader::read(const std::string& name, int64_t limit) const {
+  if (size(name) > limit) {
+    user_error("{}: '{}' has {} bytes, and the limit is {}", path_.string(), name, size(name),
+               limit);
+  }
+  std::string contents;
+  contents.reserve(size(name));
+  stream(name, [&](std::string_view piece) { contents += piece; });
+  return contents;
+}
+
+void ZipReader::stream(const std::string& name,
+                       const std::function<void(std::string_view)>& take) const {
+  const auto damaged = [&](std::string_view reason) {
+    user_error("{} is damaged: cannot read '{}': {}", path_.string(), name, reason);
+  };
+  int64_t left = size(name);
+  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
+      zip_fopen(archive_.get(), name.c_str(), 0), zip_fclose);
+  if (!file) damaged(zip_strerror(archive_.get()));
+  std::string piece(std::clamp<int64_t>(left, 1, 1 << 17), '\0');
+  // Reading on to the end is what makes libzip compare the checksum.
+  while (const zip_int64_t count = zip_fread(file.get(), piece.data(), piece.size())) {
+    if (count < 0) damaged(zip_file_strerror(file.get()));
+    if ((left -= count) < 0) damaged("it is longer than declared");
+    take(std::string_view(piece).substr(0, count));
+  }
+  if (left != 0) damaged("it is shorter than declared");
+}
+
+void write_zip(const std::filesystem::path& path,
+               const std::vector<std::pair<std::string, std::string>>& members) {
+  std::unique_ptr<zip_t, void (*)(zip_t*)> archive(
+      open_archive(path, ZIP_CREATE | ZIP_TRUNCATE, "write"), zip_discard);
+  const auto require = [&](bool done) {
+    if (!done) user_error("cannot write {}: {}", path.string(), zip_strerror(archive.get()));
+  };
+  std::tm fixed_date{.tm_mday = 1, .tm_year = 100, .tm_isdst = -1};  // zip keeps local time
+  for (const auto& [name, contents] : members) {
+    zip_source_t* source = zip_source_buffer(archive.get(), contents.data(), contents.size(), 0);
+    const zip_int64_t index = zip_file_add(archive.get(), name.c_str(), source, ZIP_FL_ENC_UTF_8);
+    if (index < 0) zip_source_free(source);
+    require(index >= 0);
+    require(zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) == 0);
+    require(zip_file_set_mtime(archive.get(), index, std::mktime(&fixed_date), 0) == 0);
+  }
+  require(zip_close(archive.get()) == 0);
+  std::ignore = archive.release();  // closing has freed it
+}
+
+}  // namespace thimble
