@@ -1,0 +1,93 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compiler/import/tflite/model_file.h"
+#include "compiler/ops/support/builder.h"
+#include "compiler/ops/support/clamp.h"
+
+namespace thimble::tflite {
+
+// What is known of one subgraph's tensors, by their index in the file.
+struct Scope {
+  const ModelFile& file;
+  const schema::Subgraph& subgraph;
+  Builder& builder;
+  // --input-shape has changed an input, so the shapes in the file no longer hold.
+  bool resized = false;
+  std::map<int64_t, TensorId> values;
+
+  const schema::Tensor& tensor(int64_t index) const {
+    return checked_at(subgraph.tensors(), index, "tensor");
+  }
+  // Constants are read when first asked for.
+  TensorId value(int64_t index);
+  // The type of a tensor that is computed, as the file declares it.
+  TensorType activation_type(int64_t index) const;
+};
+
+// One operator of the file, as its converter sees it. What does not fit raises a UserError.
+class Layer {
+ public:
+  Layer(Scope& scope, const schema::Operator& op);
+
+  Builder& builder() { return scope_.builder; }
+  Scope& scope() { return scope_; }
+  const schema::Operator& source() const { return op_; }
+
+  // An operator without an options table has the defaults.
+  template <typename T>
+  const T& options() const {
+    const T* stored = op_.options_as<T>();
+    return stored != nullptr ? *stored : *static_cast<const T*>(empty_table());
+  }
+
+  size_t input_count() const { return inputs_.size(); }
+  size_t output_count() const { return outputs_.size(); }
+  bool has_input(size_t i) const { return i < inputs_.size() && inputs_[i] >= 0; }
+  int64_t input_index(size_t i) const;
+  int64_t output_index(size_t i) const;
+
+  TensorId input(size_t i) { return scope_.value(input_index(i)); }
+  TensorType input_type(size_t i) { return builder().type(input(i)); }
+  // These inputs must be known at compile time; `what` names them in the message.
+  Array constant(size_t i, std::string_view what);
+  std::vector<int64_t> integers(size_t i, std::string_view what);
+  int64_t integer(size_t i, std::string_view what);
+
+  TensorType output_type(size_t i = 0) const { return scope_.activation_type(output_index(i)); }
+  // If its parameters are not the declared ones, the codes are kept, as TFLite Micro keeps them.
+  void set_output(TensorId id, size_t i = 0);
+  // Adds the node that gives the only output.
+  template <typename T>
+  void finish(T op, std::vector<TensorId> inputs) {
+    check_arithmetic(inputs.front());
+    set_output(builder().add(std::move(op), std::move(inputs), output_type()));
+  }
+  // Refuses an operator that would turn this input into another kind of number.
+  void check_arithmetic(TensorId input);
+
+ private:
+  static const void* empty_table();
+
+  Scope& scope_;
+  const schema::Operator& op_;
+  std::vector<int64_t> inputs_;
+  std::vector<int64_t> outputs_;
+};
+
+Clamp to_clamp(schema::Activation activation);
+
+using Converter = std::function<void(Layer&)>;
+using Converters = std::map<schema::Builtin, Converter>;
+
+Converters network_converters();
+Converters arithmetic_converters();
+Converters movement_converters();
+
+}  // namespace thimble::tflite
