@@ -11,6 +11,11 @@ struct AdaptivePool2d final : Op {
   int64_t height = 1;
   int64_t width = 1;
 
+  // The input positions under one of an axis's `outputs`.
+  static RowRange bin(int64_t position, int64_t inputs, int64_t outputs) {
+    return {position * inputs / outputs, ceil_div((position + 1) * inputs, outputs)};
+  }
+
   std::string_view name() const override { return "adaptive_pool2d"; }
   std::string attributes() const override;
   std::vector<TensorType> infer(Types inputs) const override;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/ir/op.h"
+#include "compiler/ops/support/multiplier.h"
 
 namespace thimble {
 
@@ -12,6 +13,31 @@ struct Norm final : Op {
   Kind kind = Kind::Layer;
   int64_t groups = 1;
   float epsilon = 1e-5F;
+
+  // x as [sets, positions, groups, channels]: each group of each set is normalized as one.
+  struct Split {
+    int64_t sets = 1;
+    int64_t positions = 1;
+    int64_t groups = 1;
+    int64_t channels = 1;
+
+    int64_t count() const { return positions * channels; }
+  };
+  Split split(const Shape& input) const;
+
+  // The integer form. Sums of the codes and of their squares give the exact variance, from which
+  // each code becomes a deviation z with `fraction_bits`. The output is then
+  // ((z * gain >> 32) + bias) >> shift.
+  struct Scaling {
+    int fraction_bits = 0;
+    int64_t epsilon = 0;  // in codes squared, times count squared
+    Multiplier mean;      // from the sum to the mean with 16 fractional bits
+    std::vector<int32_t> gains;
+    std::vector<int32_t> biases;
+    int shift = 0;
+  };
+  Scaling scaling(const TensorType& input, const Array& gamma, const Array& beta,
+                  const TensorType& output) const;
 
   std::string_view name() const override { return "norm"; }
   std::string attributes() const override;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "compiler/ir/op.h"
+#include "compiler/ops/support/clamp.h"
+#include "compiler/ops/support/multiplier.h"
 
 namespace thimble {
 
@@ -57,6 +59,27 @@ struct Pointwise final : Op {
   bool tflite_arithmetic = false;
 
   static Pointwise of(Function function, float a = 0, float b = 0);
+
+  // The function's value.
+  double operator()(double x) const;
+
+  // Two half-lines that meet at zero, clamped: a rescale, a ReLU or an absolute value, which needs
+  // no table. The factors apply to a code less its zero point; `negative` to those below zero, and
+  // then their result is negated if `mirrors`.
+  struct Ramp {
+    Multiplier positive;
+    Multiplier negative;
+    bool mirrors = false;
+    CodeRange clamp;
+  };
+  // The integer form is the ramp if there is one, else the table for an Int8 input, else the
+  // segments.
+  std::optional<Ramp> ramp(const TensorType& input, const TensorType& output) const;
+  // The output for each input code from -128 up, ramp or not.
+  std::vector<int64_t> table(const TensorType& input, const TensorType& output) const;
+  // For fixed_point::interpolate. An Int8 output's codes have 8 fractional bits here, which are
+  // then rounded off with ties upward.
+  std::vector<int16_t> segments(const TensorType& input, const TensorType& output) const;
 
   std::string_view name() const override { return "pointwise"; }
   std::string attributes() const override;

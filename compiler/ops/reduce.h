@@ -1,6 +1,8 @@
 #pragma once
 
 #include "compiler/ir/op.h"
+#include "compiler/ops/support/movement.h"
+#include "compiler/ops/support/multiplier.h"
 
 namespace thimble {
 
@@ -12,12 +14,17 @@ struct Reduce final : Op {
   int first_axis = 0;
   int end_axis = 1;
 
+  movement::AxisSplit split(const Shape& input) const;
+  // For a Mean or Sum: what turns the sum of the centred codes into the output's.
+  Multiplier multiplier(const TensorType& input, const TensorType& output) const;
+
   std::string_view name() const override { return "reduce"; }
   std::string attributes() const override;
   std::vector<TensorType> infer(Types inputs) const override;
   void evaluate_float(Inputs inputs, Outputs outputs) const override;
   void evaluate_integer(Inputs inputs, Outputs outputs) const override;
   InputRole role(size_t input) const override;
+  std::optional<RowWindow> row_window(Types inputs, size_t input) const override;
 };
 
 }  // namespace thimble

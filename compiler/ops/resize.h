@@ -23,6 +23,20 @@ struct Resize final : Op {
   // Input pixels per output pixel, down and across; 0 stands for in / out.
   float step_y = 0;
   float step_x = 0;
+  // Bilinear only: the step is first rounded to 10 fractional bits, as TFLite Micro does.
+  bool tflite_arithmetic = false;
+
+  // An output position takes `weight` of the input at `upper`, and the rest at `lower`.
+  struct Tap {
+    int64_t lower = 0;
+    int64_t upper = 0;
+    float weight = 0;
+
+    int32_t integer_weight() const;
+  };
+  static constexpr int kWeightBits = 10;
+  // Along axis 1 or 2.
+  std::vector<Tap> taps(const Shape& input, int axis) const;
 
   std::string_view name() const override { return "resize"; }
   std::string attributes() const override;
