@@ -3,6 +3,7 @@
 // Builds a generated folder and runs it: under QEMU, or natively for the target "host".
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,23 +14,38 @@ namespace thimble {
 
 // What the simulator needs to know of a folder; report.json holds it.
 struct FolderInfo {
+  struct Layer {
+    std::string name;
+    std::string op;
+    std::string kernel;
+    int64_t macs = 0;
+  };
+
   std::string name;
   std::string target;
   std::vector<Buffer> inputs;
   std::vector<Buffer> outputs;
+  std::vector<Layer> layers;
+  bool calls_cmsis_nn = false;
 };
 
 FolderInfo read_folder_info(const std::filesystem::path& folder);
 
 struct SimulatorOptions {
-  std::string compiler = "gcc";              // or "clang"
-  std::vector<std::string> flags = {"-O2"};  // for the folder's sources, after the CPU's own
+  std::string compiler = "gcc";  // or "clang", which is clang-19, or another clang by name
+  // After the CPU's own, so they can also choose the float ABI, -flto or, on the host, sanitizers.
+  std::vector<std::string> flags = {"-O2"};
   std::vector<std::filesystem::path> include_folders;
   std::vector<std::filesystem::path> libraries;
+  // Interrupts the model every few hundred instructions, with a handler that uses the registers.
+  bool interrupts = false;
+  // Seconds of processor time for one sample. By default it grows with the model's size.
+  std::optional<double> time_limit;
   Observer observer;
 };
 
 // Runs the samples in order after one model_init. Arrays have the types of the folder's buffers.
+// A fault, a write outside the model's memory or a clobbered register raises a UserError.
 std::vector<Sample> simulate(const std::filesystem::path& folder, const FolderInfo& info,
                              const std::vector<Sample>& samples, const SimulatorOptions& options);
 

@@ -1,0 +1,183 @@
+#include "simulator/firmware.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <set>
+#include <utility>
+
+#include "compiler/emit/text.h"
+#include "compiler/ir/resources.h"
+
+namespace thimble {
+namespace {
+
+// QEMU does some 100 million MACs a second, and a fiftieth of that in unoptimized or float code.
+constexpr double kBaseSeconds = 30;
+constexpr double kSlowestMacsPerSecond = 1e6;
+
+// After each sample's outputs, the harness writes the stack's depth so far.
+using StackRecord = uint32_t;
+
+int64_t total_bytes(const std::vector<Buffer>& buffers) {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : buffers) bytes += buffer.type.bytes();
+  return bytes;
+}
+
+int64_t record_bytes(const FolderInfo& info) {
+  return total_bytes(info.outputs) + int64_t{sizeof(StackRecord)};
+}
+
+std::string size_list(const std::vector<Buffer>& buffers) {
+  std::string list;
+  for (const Buffer& buffer : buffers) list += fmt::format("{},", buffer.type.bytes());
+  return list;
+}
+
+std::set<std::filesystem::path> translation_units(const std::filesystem::path& folder,
+                                                  const std::string& name) {
+  std::set<std::filesystem::path> units;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    // The user may keep sources here too, such as a main.c.
+    const std::filesystem::path extension = entry.path().extension();
+    const std::string stem = entry.path().stem();
+    if ((extension == ".c" || extension == ".cpp" || extension == ".S") &&
+        (stem == name || stem.starts_with(name + "_"))) {
+      units.insert(entry.path());
+    }
+  }
+  if (units.empty()) user_error("{} has no {}.cpp; compile the model again", folder.string(), name);
+  return units;
+}
+
+}  // namespace
+
+Firmware::Firmware(const std::filesystem::path& folder, FolderInfo info, SimulatorOptions options,
+                   bool marks)
+    : info_(std::move(info)),
+      options_(std::move(options)),
+      core_(find_core(info_.target)),
+      toolchain_(core_, options_, work_.path()) {
+  if (info_.calls_cmsis_nn && options_.libraries.empty()) {
+    user_error(
+        "this model calls CMSIS-NN: give a library built for {} with --cmsis-nn-lib, and its "
+        "headers with --cmsis-nn-include",
+        info_.target);
+  }
+  for (const auto& [path, text] : resources()) {
+    if (path.starts_with("simulator/board/")) {
+      write_file(work_ / std::filesystem::path(path).filename(), text);
+    }
+  }
+  if (core_) write_file(work_ / "regions.ld", core_->machine.linker_regions());
+
+  const std::filesystem::path sources = std::filesystem::absolute(folder);
+  Words flags{"-I", sources};
+  if (marks) flags.push_back(fmt::format("-D{}_LAYER_HOOK", upper_case(info_.name)));
+  for (const auto& unit : translation_units(sources, info_.name)) toolchain_.compile(unit, flags);
+  toolchain_.compile("harness.c", harness_flags(sources, marks));
+  toolchain_.link(kImage);
+}
+
+Words Firmware::harness_flags(const std::filesystem::path& folder, bool marks) const {
+  return {"-O1",
+          "-fno-lto",
+          "-include",
+          folder / (info_.name + ".h"),
+          fmt::format("-DAPI(name)={}_##name", info_.name),
+          fmt::format("-DMACRO(name)={}_##name", upper_case(info_.name)),
+          "-DINPUT_SIZES=" + size_list(info_.inputs),
+          "-DOUTPUT_SIZES=" + size_list(info_.outputs),
+          fmt::format("-DPORT_BYTES={}", total_bytes(info_.inputs) + total_bytes(info_.outputs)),
+          fmt::format("-DON_HOST={:d}", core_ == nullptr),
+          fmt::format("-DWITH_INTERRUPTS={:d}", options_.interrupts),
+          fmt::format("-DWITH_MARKS={:d}", marks)};
+}
+
+Command Firmware::launcher(const Words& qemu_arguments) const {
+  if (!core_) return {{work_ / kImage}, "", work_.path()};
+  Words words{"qemu-system-arm", "-machine", std::string(core_->machine.name), "-kernel", kImage};
+  words.insert(words.end(), {"-nodefaults", "-display", "none", "-semihosting"});
+  // Time then follows the instruction count: interrupts are repeatable, and fall anywhere.
+  if (options_.interrupts) words.insert(words.end(), {"-icount", "shift=5"});
+  words.insert(words.end(), qemu_arguments.begin(), qemu_arguments.end());
+  return {words, "qemu-system-arm", work_.path()};
+}
+
+void Firmware::write_inputs(int64_t count,
+                            const std::function<Sample(int64_t index)>& sample_at) const {
+  const std::filesystem::path path = work_ / "inputs.bin";
+  std::ofstream file(path, std::ios::binary);
+  const auto header = static_cast<uint32_t>(count);
+  file.write(reinterpret_cast<const char*>(&header), sizeof header);
+  for (int64_t index = 0; index < count; ++index) {
+    options_.observer.progress("reading", index, count);
+    const Sample sample = sample_at(index);
+    THIMBLE_ASSERT(sample.size() == info_.inputs.size());
+    for (size_t i = 0; i < sample.size(); ++i) {
+      THIMBLE_ASSERT(sample[i].type().bytes() == info_.inputs[i].type.bytes());
+      file.write(reinterpret_cast<const char*>(sample[i].bytes().data()), sample[i].type().bytes());
+    }
+  }
+  if (!file.flush()) user_error("cannot write {}: {}", path.string(), std::strerror(errno));
+}
+
+Execution Firmware::read_outputs(int64_t count) const {
+  const std::string contents = read_file(work_ / "outputs.bin");
+  if (std::ssize(contents) != count * record_bytes(info_)) {
+    user_error("the simulator stopped after {} of {} samples",
+               std::ssize(contents) / record_bytes(info_), count);
+  }
+  Execution execution;
+  std::span<const std::byte> rest = std::as_bytes(std::span(contents));
+  for (int64_t index = 0; index < count; ++index) {
+    Sample& sample = execution.outputs.emplace_back();
+    for (const Buffer& buffer : info_.outputs) {
+      sample.emplace_back(buffer.type, rest.first(buffer.type.bytes()));
+      rest = rest.subspan(buffer.type.bytes());
+    }
+    StackRecord depth = 0;
+    std::memcpy(&depth, rest.data(), sizeof depth);
+    rest = rest.subspan(sizeof depth);
+    execution.stack_bytes = depth;
+  }
+  return execution;
+}
+
+Execution Firmware::run(int64_t count, const std::function<Sample(int64_t index)>& sample_at,
+                        const Words& qemu_arguments) const {
+  write_inputs(count, sample_at);
+  write_file(work_ / "outputs.bin", "");
+  double default_limit = kBaseSeconds;
+  for (const FolderInfo::Layer& layer : info_.layers) {
+    default_limit += static_cast<double>(layer.macs) / kSlowestMacsPerSecond;
+  }
+  const double limit = options_.time_limit.value_or(default_limit);
+
+  int64_t finished = 0;
+  double started = 0;
+  const Outcome outcome = run_process(launcher(qemu_arguments), [&](double seconds) {
+    const int64_t now = static_cast<int64_t>(std::filesystem::file_size(work_ / "outputs.bin")) /
+                        record_bytes(info_);
+    if (std::exchange(finished, now) != now) started = seconds;
+    options_.observer.progress("running", finished, count);
+    if (seconds - started > limit) {
+      user_error("sample {} did not finish in {:.3g} s on {}; --time-limit allows more", finished,
+                 limit, info_.target);
+    }
+  });
+  if (!outcome.succeeded) {
+    // QEMU's boards warn of the network card that nothing is plugged into.
+    const size_t start = outcome.output.find("firmware: ");
+    user_error("the model failed on {}: {}", info_.target,
+               outcome.output.substr(start == std::string::npos ? 0 : start + 10));
+  }
+  return read_outputs(count);
+}
+
+}  // namespace thimble

@@ -1,0 +1,129 @@
+#include "simulator/toolchain.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "compiler/ir/error.h"
+
+namespace thimble {
+namespace {
+
+constexpr size_t kLongestDiagnostic = 6000;
+
+void append_words(Words& words, const Words& more) {
+  words.insert(words.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+Toolchain::Toolchain(const Core* core, SimulatorOptions options, std::filesystem::path work)
+    : core_(core), options_(std::move(options)), work_(std::move(work)) {
+  const auto cpu_flags = [&](std::string_view cpu) {
+    return Words{fmt::format("-mcpu={}", cpu), fmt::format("-mfloat-abi={}", core->float_abi)};
+  };
+  gcc_ = {core ? "arm-none-eabi-gcc" : "gcc"};
+  if (core) append_words(gcc_, cpu_flags(core->gcc_cpu));
+  if (options_.compiler == "gcc") {
+    compiler_ = gcc_;
+    return;
+  }
+  if (!options_.compiler.starts_with("clang")) {
+    user_error("unknown compiler '{}'; choose gcc or clang", options_.compiler);
+  }
+  compiler_ = {options_.compiler == "clang" ? "clang-19" : options_.compiler};
+  if (!core) return;
+  // GCC's libraries are linked, and they have small enums.
+  append_words(compiler_, {"--target=arm-none-eabi", "-fshort-enums"});
+  append_words(compiler_, cpu_flags(core->target));
+  append_words(compiler_, library_headers());
+}
+
+// Clang has no C or C++ library for bare metal, so it reads those that GCC would.
+Words Toolchain::library_headers() const {
+  Words flags;
+  std::istringstream listing(run_compiler(gcc_, {"-xc++", "-fsyntax-only", "-v", "/dev/null"}));
+  for (std::string line; std::getline(listing, line);) {
+    std::error_code ignored;
+    const std::filesystem::path folder = line.starts_with(" /") ? line.substr(1) : "";
+    if (std::filesystem::is_directory(folder, ignored) &&
+        !std::filesystem::exists(folder / "arm_acle.h") && folder.filename() != "include-fixed") {
+      append_words(flags, {"-isystem", folder});
+    }
+  }
+  return flags;
+}
+
+void Toolchain::compile(const std::filesystem::path& source, const Words& flags) {
+  Words words{"-c", "-pipe", "-ffunction-sections", "-fdata-sections", "-ffp-contract=off"};
+  if (source.extension() == ".cpp") {
+    append_words(words, {"-std=c++17", "-fno-exceptions", "-fno-rtti"});
+  }
+  append_words(words, options_.flags);
+  append_words(words, flags);
+  for (const std::filesystem::path& folder : options_.include_folders) {
+    append_words(words, {"-I", std::filesystem::absolute(folder)});
+  }
+  objects_.push_back(fmt::format("{}.o", objects_.size()));
+  append_words(words, {source, "-o", objects_.back()});
+  run_compiler(compiler_, words);
+}
+
+void Toolchain::link(const std::string& image) {
+  Words words = options_.flags;
+  if (core_ && compiler_ != gcc_) {
+    // GCC links, and knows neither clang's flags nor its bitcode.
+    if (std::ranges::count(words, "-flto") > 0) {
+      Words merge{"ld.lld-19", "-r", "-o", "merged.o"};
+      append_words(merge, objects_);
+      run(merge, "lld-19");
+      objects_ = {"merged.o"};
+    }
+    std::erase_if(words, [](const std::string& flag) { return !flag.starts_with("-mfloat-abi"); });
+  }
+  if (core_) {
+    append_words(words, {"-nostartfiles", "--specs=nosys.specs", "-T", "firmware.ld"});
+  }
+  if (core_ && core_->gcc_cpu == "cortex-m55" &&
+      std::ranges::count(words, "-mfloat-abi=softfp") > 0) {
+    // For this pair GCC 12 falls back on libraries of Arm code, which no Cortex-M can run.
+    for (const std::string library : {"libc.a", "libgcc.a"}) {
+      const std::filesystem::path path = run_compiler(
+          {gcc_[0]}, {"-mcpu=cortex-m33", "-mfloat-abi=softfp", "-print-file-name=" + library});
+      append_words(words, {"-L", path.parent_path()});
+    }
+  }
+  append_words(words, objects_);
+  for (const std::filesystem::path& library : options_.libraries) {
+    words.push_back(std::filesystem::absolute(library));
+  }
+  append_words(words, {"-lm", "-Wl,--gc-sections", "-o", image});
+  run_compiler(core_ ? gcc_ : compiler_, words);
+}
+
+std::string Toolchain::run_compiler(Words words, const Words& more) const {
+  const std::string package =
+      words[0] == "arm-none-eabi-gcc"
+          ? "gcc-arm-none-eabi libnewlib-arm-none-eabi libstdc++-arm-none-eabi-dev"
+      : words[0] == "gcc" ? "g++"
+                          : words[0];
+  append_words(words, more);
+  return run(std::move(words), package);
+}
+
+std::string Toolchain::run(Words words, const std::string& package) const {
+  const Command command{std::move(words), package, work_};
+  const Outcome outcome =
+      run_process(command, [&](double) { options_.observer.progress("building", 0, 1); });
+  if (outcome.succeeded) return outcome.output;
+  if (core_ && outcome.output.find("region `BULK' overflowed") != std::string::npos) {
+    user_error("the weights and the arena do not fit the {} MiB that QEMU's {} has{}",
+               core_->machine.bulk_mebibytes, core_->machine.name,
+               core_->gcc_cpu == "cortex-m55" ? "" : "; the cortex-m55's machine has more");
+  }
+  const bool lacks_file = outcome.output.find("No such file") != std::string::npos;
+  user_error(
+      "{} failed:\n{}{}", command.words[0], outcome.output.substr(0, kLongestDiagnostic),
+      lacks_file ? "If a standard header or library is missing: apt install " + package : "");
+}
+
+}  // namespace thimble
