@@ -1,25 +1,34 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "compiler/data/dataset.h"
 #include "compiler/ir/graph.h"
 #include "compiler/ir/observer.h"
+#include "compiler/quantize/options.h"
 
 namespace thimble {
-
-struct QuantizeOptions {
-  bool allow_float = false;
-  std::vector<std::string> float_layers;  // by name; they need allow_float
-};
 
 // Estimated cycles of a quantized graph, for choosing which layers to widen.
 using CostFunction = std::function<double(const Graph&)>;
 
+// What --min-sqnr did. Ratios are in dB, of the worst output, on calibration samples.
+struct Widening {
+  double sqnr_before = 0;
+  double sqnr = 0;
+  std::vector<std::string> layers;  // those that it made 16-bit
+  Graph before;                     // quantized without them, to tell what they cost
+};
+
 struct Quantized {
   Graph graph;
+  // The float model that `graph` approximates tensor by tensor. Its outputs are the source's, but
+  // channels in between may be rescaled.
+  Graph reference;
+  std::optional<Widening> widening;
 };
 
 // Gives every real tensor an integer type, keeping what the source model has already fixed. Tensor

@@ -1,0 +1,253 @@
+#include "compiler/quantize/clusters.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "compiler/ops/batch_matmul.h"
+#include "compiler/ops/binary.h"
+#include "compiler/ops/compare.h"
+#include "compiler/quantize/ranges.h"
+#include "compiler/quantize/visibility.h"
+#include "compiler/quantize/weights.h"
+
+namespace thimble {
+namespace {
+
+constexpr float kMostCoarsening = 2;
+
+class Clusterer {
+ public:
+  Clusterer(const Prepared& model, const Wishes& wishes, const Widths& widths,
+            const std::vector<Histogram>& seen, RangeMethod method)
+      : graph_(model.graph),
+        widths_(widths),
+        calibrated_(!seen.empty()),
+        seen_(calibrated_ ? seen : none_),
+        method_(method),
+        visible_(visible_intervals(graph_, seen_, widths.tensors)),
+        owner_(graph_.tensors.size()),
+        clusters_(graph_.tensors.size()),
+        implied_(graph_.tensors.size()) {
+    std::iota(owner_.begin(), owner_.end(), 0);
+    for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) {
+      clusters_[id].members = {id};
+      if (const auto& pin = model.pins[id]) {
+        if (!pin->type.quantization->per_channel()) clusters_[id].fixed = pin->type.quantization;
+        implied_[id] = pin->implied;
+      } else if (wishes.ranges[id]) {
+        clusters_[id].fixed = parameters_for(*wishes.ranges[id], widths.tensors[id]);
+      }
+    }
+    for (const Node& node : graph_.nodes) {
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        const TensorId id = node.outputs[i];
+        const auto fixed = node.op->fixed_output(i, widths.tensors[id]);
+        if (fixed && !graph_[id].type.is_quantized()) clusters_[id].fixed = fixed->quantization;
+      }
+    }
+  }
+
+  Encodings run() {
+    for (const State& state : graph_.states) join(state.current, state.next);
+    // Chains first, so that the cost of each meeting of ranges is known when it is weighed.
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) join_chain(index);
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) join_meeting(index);
+
+    Encodings result;
+    for (const Tensor& tensor : graph_.tensors) result.types.push_back(tensor.type);
+    result.narrowed.resize(graph_.tensors.size());
+    for (const Port& port : graph_.inputs) encode(port.tensor, 0, result);
+    for (const State& state : graph_.states) encode(state.current, 0, result);
+    for (const Node& node : graph_.nodes) {
+      for (const TensorId id : node.outputs) encode(id, finest_scale(node, result.types), result);
+    }
+    return result;
+  }
+
+ private:
+  struct Cluster {
+    std::vector<TensorId> members;
+    std::optional<Quantization> fixed;
+  };
+
+  Cluster& cluster(TensorId id) { return clusters_[owner_[id]]; }
+
+  std::vector<TensorId> shared_inputs(size_t index) const {
+    const Node& node = graph_.nodes[index];
+    std::vector<TensorId> ids;
+    if (widths_.layers[index] == Precision::Float || is_requantize(node)) return ids;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.op->role(i) == InputRole::Shared && graph_[node.inputs[i]].type.is_real()) {
+        ids.push_back(node.inputs[i]);
+      }
+    }
+    return ids;
+  }
+
+  void join(TensorId a, TensorId b) {
+    Cluster& from = cluster(a);
+    Cluster& to = cluster(b);
+    if (&from == &to || !graph_[b].type.is_real() || widths_.tensors[a] != widths_.tensors[b] ||
+        (from.fixed && to.fixed && from.fixed != to.fixed)) {
+      return;
+    }
+    // A constant is quantized anew for each reader: it only lends parameters that it came with.
+    if (!to.fixed) to.fixed = from.fixed;
+    if (graph_[a].constant) return;
+    for (const TensorId id : from.members) owner_[id] = owner_[b];
+    to.members.insert(to.members.end(), from.members.begin(), from.members.end());
+  }
+
+  void join_chain(size_t index) {
+    const std::vector<TensorId> inputs = shared_inputs(index);
+    if (inputs.size() != 1) return;
+    const TensorId output = graph_.nodes[index].output();
+    // The model rounds this output again anyway, and a requantization follows for that.
+    if (implied_[output] && cluster(inputs[0]).fixed) cluster(output).fixed.reset();
+    join(inputs[0], output);
+  }
+
+  void join_meeting(size_t index) {
+    const Node& node = graph_.nodes[index];
+    // Equal values stay equal only under equal parameters.
+    if (node.as<Compare>() && is_activation(graph_[node.inputs[0]]) &&
+        is_activation(graph_[node.inputs[1]]) && !cramps(node.inputs[0], node.inputs[1], index) &&
+        !cramps(node.inputs[1], node.inputs[0], index)) {
+      join(node.inputs[0], node.inputs[1]);
+    }
+    std::vector<TensorId> inputs = shared_inputs(index);
+    if (inputs.size() < 2) return;
+    std::ranges::stable_sort(inputs, std::greater(), [&](TensorId id) {
+      return cluster(id).fixed ? representable(fixed_type(id)).width() : 0;
+    });
+    for (const TensorId id : inputs) {
+      const bool too_narrow =
+          cluster(id).fixed && !cluster(node.output()).fixed && clips(id, node.output());
+      if (!too_narrow && !cramps(id, node.output(), index) && !cramps(node.output(), id, index)) {
+        join(id, node.output());
+      }
+    }
+  }
+
+  TensorType fixed_type(TensorId id) { return {widths_.tensors[id], {}, cluster(id).fixed}; }
+
+  // Whether the fixed parameters of one tensor cannot hold the values of another's cluster.
+  bool clips(TensorId fixed, TensorId other) {
+    const Interval room = representable(fixed_type(fixed));
+    return room.hull(extent(other)).width() > room.width() * 1.02F;
+  }
+
+  // Whether sharing with `other` would cost the readers of `id`'s cluster, apart from the node in
+  // question, too much resolution.
+  bool cramps(TensorId id, TensorId other, size_t node) {
+    const Interval own = extent(id).hull({0, 0});
+    if (cluster(id).fixed || own.width() == 0 ||
+        own.hull(extent(other)).width() <= own.width() * kMostCoarsening) {
+      return false;
+    }
+    return std::ranges::any_of(cluster(id).members,
+                               [&](TensorId member) { return matters(member, node); });
+  }
+
+  // Whether anything looks at the tensor's values, other than to pass them on within its cluster.
+  bool matters(TensorId id, std::optional<size_t> except = std::nullopt) const {
+    return uses_.escapes(id) || std::ranges::any_of(uses_.readers(id), [&](size_t reader) {
+             const Node& node = graph_.nodes[reader];
+             const bool passes_on = std::ranges::count(shared_inputs(reader), id) > 0 &&
+                                    only_selects(node) && owner_[node.output()] == owner_[id];
+             return reader != except && !passes_on;
+           });
+  }
+
+  std::vector<Evidence> evidence(TensorId id) {
+    std::vector<Evidence> result;
+    for (const TensorId member : cluster(id).members) {
+      if (matters(member)) result.push_back({&seen_[member], visible_[member]});
+    }
+    return result;
+  }
+
+  Interval extent(TensorId id) {
+    if (cluster(id).fixed) return representable(fixed_type(id));
+    Interval result;
+    for (const Evidence& part : evidence(id)) result = result.hull(part.extent());
+    return result;
+  }
+
+  // Below this output scale, the node's rescaling could overflow 32 bits. Only a layer that is
+  // nearly dead on the calibration data comes close to it.
+  float finest_scale(const Node& node, const std::vector<TensorType>& types) const {
+    const auto reach = [&](TensorId id) {
+      if (!graph_[id].type.is_real()) return 0.0F;
+      return graph_[id].constant ? finite_extent(*graph_[id].constant).reach()
+                                 : representable(types[id]).reach();
+    };
+    const bool wide = widths_.tensors[node.output()] == DType::Int16;
+    if (is_weighted(graph_, node)) {
+      return largest_output(*graph_[node.inputs[1]].constant, *graph_[node.inputs[2]].constant,
+                            reach(node.inputs[0])) *
+             (wide ? 0x1p-34F : 0x1p-28F);
+    }
+    const auto* binary = node.as<Binary>();
+    if (const auto* matmul = node.as<BatchMatmul>()) {
+      const auto depth = static_cast<float>(graph_[node.inputs[0]].type.shape[2]);
+      return reach(node.inputs[0]) * reach(node.inputs[1]) * depth * std::abs(matmul->alpha) *
+             (wide ? 0x1p-34F : 0x1p-28F);
+    }
+    if (binary && binary->kind == Binary::Kind::Mul) {
+      return reach(node.inputs[0]) * reach(node.inputs[1]) * 0x1p-28F;
+    }
+    if (binary && (binary->kind == Binary::Kind::Add || binary->kind == Binary::Kind::Sub)) {
+      return std::max(reach(node.inputs[0]), reach(node.inputs[1]) * std::abs(binary->alpha)) *
+             (wide ? 0x1p-28F : 0x1p-24F);
+    }
+    return 0;
+  }
+
+  void encode(TensorId id, float finest, Encodings& result) {
+    if (!graph_[id].type.is_real()) return;
+    const DType dtype = widths_.tensors[id];
+    Cluster& own = cluster(id);
+    if (!own.fixed) {
+      if (!calibrated_) refuse_without_calibration(id);
+      own.fixed = choose_parameters(evidence(id), dtype, method_);
+      own.fixed->scales[0] = std::max(own.fixed->scales[0], finest);
+    }
+    result.types[id] = {dtype, graph_[id].type.shape, own.fixed};
+    if (dtype != DType::Int16) return;
+    const Evidence alone{&seen_[id], visible_[id]};
+    result.narrowed[id] = calibrated_
+                              ? choose_parameters({&alone, 1}, DType::Int8, method_)
+                              : parameters_for(representable(result.types[id]), DType::Int8);
+  }
+
+  [[noreturn]] void refuse_without_calibration(TensorId id) const {
+    const auto producer = uses_.producer(id);
+    user_error(
+        "the model is in float at {} '{}', so it needs calibration data: give --calib a .npy or "
+        ".npz file with 100 or so typical inputs",
+        producer ? "layer" : "input", producer ? graph_.nodes[*producer].name : graph_[id].name);
+  }
+
+  const Graph& graph_;
+  Uses uses_{graph_};
+  const Widths& widths_;
+  bool calibrated_;
+  std::vector<Histogram> none_{graph_.tensors.size()};
+  const std::vector<Histogram>& seen_;
+  RangeMethod method_;
+  std::vector<Interval> visible_;
+  std::vector<TensorId> owner_;    // the index of each tensor's cluster
+  std::vector<Cluster> clusters_;  // those that own no tensor are stale
+  std::vector<bool> implied_;
+};
+
+}  // namespace
+
+Encodings choose_encodings(const Prepared& model, const Wishes& wishes, const Widths& widths,
+                           const std::vector<Histogram>& seen, RangeMethod method) {
+  return Clusterer(model, wishes, widths, seen, method).run();
+}
+
+}  // namespace thimble

@@ -1,0 +1,76 @@
+#include "compiler/quantize/histogram.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <functional>
+
+namespace thimble {
+namespace {
+
+constexpr int kMantissaBits = 23;
+constexpr int kBinBits = 6;
+constexpr uint32_t kBinsAnOctave = 1U << kBinBits;
+constexpr size_t kOctaves = 512;
+constexpr size_t kMostLevels = 256;
+
+}  // namespace
+
+void Histogram::add(std::span<const float> values) {
+  octaves_.resize(kOctaves);
+  Interval extent = extent_;
+  for (const float value : values) {
+    if (!std::isfinite(value)) continue;
+    extent = extent.hull({value, value});
+    const uint32_t bin = std::bit_cast<uint32_t>(value) >> (kMantissaBits - kBinBits);
+    std::vector<int64_t>& octave = octaves_[bin / kBinsAnOctave];
+    if (octave.empty()) octave.resize(kBinsAnOctave);
+    ++octave[bin % kBinsAnOctave];
+  }
+  extent_ = extent;
+  add_levels(values);
+}
+
+void Histogram::add_levels(std::span<const float> values) {
+  for (const float value : values) {
+    if (!levels_) return;
+    const auto place = std::ranges::lower_bound(*levels_, value);
+    if (!std::isfinite(value) || (place != levels_->end() && *place == value)) continue;
+    levels_->insert(place, value);
+    if (levels_->size() > kMostLevels) levels_.reset();
+  }
+}
+
+void Histogram::merge(const Histogram& other) {
+  octaves_.resize(kOctaves);
+  extent_ = extent_.hull(other.extent_);
+  for (size_t i = 0; i < other.octaves_.size(); ++i) {
+    if (other.octaves_[i].empty()) continue;
+    octaves_[i].resize(kBinsAnOctave);
+    std::ranges::transform(octaves_[i], other.octaves_[i], octaves_[i].begin(), std::plus());
+  }
+  if (other.levels_) {
+    add_levels(*other.levels_);
+  } else {
+    levels_.reset();
+  }
+}
+
+std::vector<Histogram::Bin> Histogram::bins() const {
+  const auto edge = [&](uint32_t bin) {
+    return extent_.clamp(std::bit_cast<float>(bin << (kMantissaBits - kBinBits)));
+  };
+  std::vector<Bin> result;
+  for (uint32_t octave = 0; octave < octaves_.size(); ++octave) {
+    for (uint32_t i = 0; i < octaves_[octave].size(); ++i) {
+      if (octaves_[octave][i] == 0) continue;
+      const float inner = edge(octave * kBinsAnOctave + i);
+      const float outer = edge(octave * kBinsAnOctave + i + 1);
+      result.push_back({{std::min(inner, outer), std::max(inner, outer)},
+                        static_cast<double>(octaves_[octave][i])});
+    }
+  }
+  return result;
+}
+
+}  // namespace thimble

@@ -1,0 +1,138 @@
+#include "compiler/quantize/precision.h"
+
+#include <algorithm>
+
+#include "compiler/ops/gru.h"
+#include "compiler/ops/lstm.h"
+
+namespace thimble {
+namespace {
+
+bool is_recurrent(const Node& node) { return node.as<Lstm>() || node.as<Gru>(); }
+
+class WidthAssigner {
+ public:
+  WidthAssigner(const Prepared& model, const Wishes& wishes)
+      : model_(model),
+        graph_(model.graph),
+        wishes_(wishes),
+        wanted_(graph_.tensors.size()),
+        wide_(graph_.tensors.size()),
+        carries_(graph_.tensors.size()) {}
+
+  Widths run() {
+    find_wanted();
+    for (const Port& port : graph_.inputs) {
+      const auto& wish = wishes_.inputs[port.tensor];
+      set(port.tensor, wish ? wish != Precision::Int8 : wanted_[port.tensor] == Want::ByLayer);
+    }
+    for (const State& state : graph_.states) {
+      set(state.current, wanted_[state.current] == Want::ByLayer);
+      carries_[state.next] = wide_[state.current];
+    }
+    for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) {
+      if (graph_[id].constant) set(id, wanted_[id] == Want::ByLayer);
+    }
+    mark_carriers();
+
+    Widths result;
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      const Node& node = graph_.nodes[index];
+      const Precision precision = decided(index).value_or(followed(node));
+      result.layers.push_back(precision);
+      for (const TensorId id : node.outputs) {
+        set(id, precision == Precision::Int16 || (is_recurrent(node) && carries_[id]) ||
+                    (precision == Precision::Float && wanted_[id] == Want::ByLayer));
+      }
+    }
+    for (const bool wide : wide_) result.tensors.push_back(wide ? DType::Int16 : DType::Int8);
+    return result;
+  }
+
+ private:
+  // Who would use 16 bits of a tensor: nobody, the model's user if they are there, or a layer.
+  enum class Want : uint8_t { No, ByOutput, ByLayer };
+
+  // Nothing for a layer that is left to follow its neighbours.
+  std::optional<Precision> decided(size_t index) const {
+    const Node& node = graph_.nodes[index];
+    if (wishes_.layers[index]) return wishes_.layers[index];
+    if (const auto& pin = model_.pins[node.output()]) {
+      return pin->type.dtype == DType::Int8 ? Precision::Int8 : Precision::Int16;
+    }
+    if (follows_neighbours(graph_, node)) return std::nullopt;
+    return Precision::Int8;
+  }
+
+  Precision followed(const Node& node) const {
+    const bool given = std::ranges::any_of(
+        node.inputs, [&](TensorId id) { return graph_[id].type.is_real() && wide_[id]; });
+    const bool used = wanted_[node.output()] != Want::No || !graph_[node.output()].type.is_real();
+    return given && used ? Precision::Int16 : Precision::Int8;
+  }
+
+  void find_wanted() {
+    for (const Port& port : graph_.outputs) wanted_[port.tensor] = Want::ByOutput;
+    for (const State& state : graph_.states) wanted_[state.next] = Want::ByOutput;
+    for (size_t index = graph_.nodes.size(); index-- > 0;) {
+      const Node& node = graph_.nodes[index];
+      const std::optional<Precision> precision = decided(index);
+      Want want = precision == Precision::Int16 ? Want::ByLayer : Want::No;
+      if (!precision) {
+        want = graph_[node.output()].type.is_real() ? wanted_[node.output()] : Want::ByOutput;
+      }
+      for (const TensorId id : node.inputs) wanted_[id] = std::max(wanted_[id], want);
+      // Rounding a recurrent layer's state to 8 bits after every run would make it drift.
+      if (!is_recurrent(node) || wishes_.layers[index] == Precision::Int8) continue;
+      for (size_t i = 1; i < node.outputs.size(); ++i) {
+        if (comes_from_state(node.inputs[i])) wanted_[node.inputs[i]] = Want::ByLayer;
+      }
+    }
+  }
+
+  bool comes_from_state(TensorId id) const {
+    while (const auto producer = uses_.producer(id)) {
+      if (!follows_neighbours(graph_, graph_.nodes[*producer])) return false;
+      id = graph_.nodes[*producer].inputs[0];
+    }
+    return std::ranges::find(graph_.states, id, &State::current) != graph_.states.end();
+  }
+
+  void mark_carriers() {
+    for (size_t index = graph_.nodes.size(); index-- > 0;) {
+      const Node& node = graph_.nodes[index];
+      if (decided(index) || !carries_[node.output()]) continue;
+      for (const TensorId id : node.inputs) carries_[id] = true;
+    }
+  }
+
+  void set(TensorId id, bool wide) {
+    wide_[id] = model_.pins[id] ? model_.pins[id]->type.dtype != DType::Int8 : wide;
+  }
+
+  const Prepared& model_;
+  const Graph& graph_;
+  const Wishes& wishes_;
+  Uses uses_{graph_};
+  std::vector<Want> wanted_;
+  std::vector<bool> wide_;
+  std::vector<bool> carries_;  // its values end in a 16-bit state
+};
+
+}  // namespace
+
+bool follows_neighbours(const Graph& graph, const Node& node) {
+  if (!graph[node.output()].type.is_real()) return true;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (graph[node.inputs[i]].type.is_real() && node.op->role(i) == InputRole::Shared) return true;
+  }
+  return false;
+}
+
+bool mixes_widths(const Node& node) { return is_requantize(node) || is_recurrent(node); }
+
+Widths assign_widths(const Prepared& model, const Wishes& wishes) {
+  return WidthAssigner(model, wishes).run();
+}
+
+}  // namespace thimble

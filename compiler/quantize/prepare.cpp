@@ -1,0 +1,94 @@
+#include "compiler/quantize/prepare.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/ops/compare.h"
+#include "compiler/ops/fake_quantize.h"
+#include "compiler/ops/pointwise.h"
+
+namespace thimble {
+namespace {
+
+void check_constants(const Graph& graph, const Node& node) {
+  if (node.as<Compare>()) return;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Tensor& tensor = graph[node.inputs[i]];
+    if (!tensor.constant || !tensor.type.is_float()) continue;
+    // A fill value or a bound may be infinite: it saturates.
+    const bool saturates = node.op->role(i) == InputRole::Shared;
+    const std::span<const float> values = tensor.constant->values<float>();
+    const auto bad = std::ranges::find_if(
+        values, [&](float value) { return saturates ? std::isnan(value) : !std::isfinite(value); });
+    if (bad == values.end()) continue;
+    user_error("layer '{}': element {} of its {} '{}' is {}; check that training did not diverge",
+               node.name, bad - values.begin(),
+               node.op->role(i) == InputRole::Bias     ? "bias"
+               : node.op->role(i) == InputRole::Weight ? "weight tensor"
+                                                       : "constant",
+               tensor.name, std::isnan(*bad) ? "NaN" : "infinite");
+  }
+}
+
+void release_unusable_weights(Graph& graph, Node& node, const Observer& observer) {
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Tensor tensor = graph[node.inputs[i]];
+    const auto& given = tensor.type.quantization;
+    if (node.op->role(i) != InputRole::Weight || !tensor.constant || !given) continue;
+    if (tensor.type.dtype == DType::Int8 && given->zero_point == 0 &&
+        (!given->per_channel() || given->axis == 0)) {
+      continue;
+    }
+    observer.warning(
+        fmt::format("layer '{}': its weights ({}) are quantized again, as symmetric int8 with a "
+                    "scale for each output channel",
+                    node.name, to_string(tensor.type)));
+    node.inputs[i] = graph.add_constant(tensor.name, to_float(*tensor.constant));
+  }
+}
+
+OpPtr requantizer_for(const FakeQuantize& fake) {
+  if (fake.lowest == lowest_value(fake.dtype) && fake.highest == highest_value(fake.dtype)) {
+    return make_op(Pointwise{});
+  }
+  const auto real = [&](int32_t code) {
+    return fake.quantization.scale(0) * static_cast<float>(code - fake.quantization.zero_point);
+  };
+  return make_op(Pointwise::of(Function::Clamp, real(fake.lowest), real(fake.highest)));
+}
+
+}  // namespace
+
+Prepared prepare(const Graph& source, const Observer& observer) {
+  Prepared result{source};
+  Graph& graph = result.graph;
+  for (Node& node : graph.nodes) {
+    check_constants(graph, node);
+    release_unusable_weights(graph, node, observer);
+  }
+  for (const Tensor& tensor : graph.tensors) {
+    result.pins.push_back(tensor.type.is_quantized() ? std::optional(Pin{tensor.type})
+                                                     : std::nullopt);
+  }
+  const Uses uses(source);
+  const auto is_fake = [&](int reader) { return source.nodes[reader].as<FakeQuantize>(); };
+  for (Node& node : graph.nodes) {
+    const auto* fake = node.as<FakeQuantize>();
+    if (!fake) continue;
+    const TensorId input = node.inputs[0];
+    const TensorType type{fake->dtype, graph[input].type.shape, fake->quantization};
+    result.pins[node.output()] = {type};
+    if (!result.pins[input] && std::ranges::all_of(uses.readers(input), is_fake)) {
+      result.pins[input] = {type, true};
+    }
+    node.op = requantizer_for(*fake);
+  }
+  return result;
+}
+
+bool is_requantize(const Node& node) {
+  const auto* pointwise = node.as<Pointwise>();
+  return pointwise && pointwise->steps.empty();
+}
+
+}  // namespace thimble

@@ -1,0 +1,161 @@
+#include "compiler/quantize/ranges.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+namespace thimble {
+namespace {
+
+constexpr int kSteps = UINT8_MAX;
+constexpr double kPercentileTail = 1e-5;
+// Sixteen bits can spare some range for values that calibration did not meet.
+constexpr float kWideHeadroom = 1.5F;
+// Keeps products of two scales, and their reciprocals, within a float.
+constexpr float kFinestScale = 0x1p-60F;
+
+// A bin of a histogram, with its share of its tensor's values.
+struct Mass {
+  double value;
+  double share;
+};
+
+// In order of value. Zero is left out, as every range holds it exactly.
+std::vector<Mass> masses_of(std::span<const Evidence> evidence) {
+  std::vector<Mass> masses;
+  for (const auto& [histogram, visible] : evidence) {
+    const std::vector<Histogram::Bin> bins = histogram->bins();
+    double total = 0;
+    for (const Histogram::Bin& bin : bins) total += bin.count;
+    for (const auto& [values, count] : bins) {
+      const float value = visible.clamp(values.low / 2 + values.high / 2);
+      if (std::abs(value) > kFinestScale) masses.push_back({value, count / total});
+    }
+  }
+  std::ranges::stable_sort(masses, {}, &Mass::value);
+  return masses;
+}
+
+double total_share(const std::vector<Mass>& masses) {
+  double total = 0;
+  for (const Mass& mass : masses) total += mass.share;
+  return total;
+}
+
+// The first value with more than `allowed` at or beyond it, coming from one end.
+template <typename Iterator>
+float percentile_from(Iterator mass, double allowed, float extreme) {
+  if (mass->share > allowed) return extreme;
+  for (; mass->share <= allowed; ++mass) allowed -= mass->share;
+  return static_cast<float>(mass->value);
+}
+
+Interval percentile_range(const std::vector<Mass>& masses, Interval extent) {
+  const double allowed = kPercentileTail * total_share(masses);
+  return {percentile_from(masses.begin(), allowed, extent.low),
+          percentile_from(masses.rbegin(), allowed, extent.high)};
+}
+
+// Trades the error of rounding, which grows with the range, against that of clipping.
+Interval least_error_range(const std::vector<Mass>& masses, Interval extent) {
+  // A large value tends to be one that the network responds to, and clipping errs to one side.
+  constexpr double kClippingWeight = 8;
+  constexpr float kShrink = 0.99F;
+  const double rounding = total_share(masses) / (12.0 * kSteps * kSteps);
+  const auto clipping = [](auto mass, auto end, double limit) {
+    double error = 0;
+    for (; mass != end && mass->value / limit > 1; ++mass) {
+      error += mass->share * (mass->value - limit) * (mass->value - limit);
+    }
+    return kClippingWeight * error;
+  };
+  const auto error = [&](const Interval& range) {
+    return rounding * range.width() * range.width() +
+           (range.low < 0 ? clipping(masses.begin(), masses.end(), range.low) : 0) +
+           (range.high > 0 ? clipping(masses.rbegin(), masses.rend(), range.high) : 0);
+  };
+  // The error is convex, so steps downhill find its minimum.
+  Interval best = extent.hull({0, 0});
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (const Interval candidate :
+         {Interval{best.low * kShrink, best.high}, Interval{best.low, best.high * kShrink}}) {
+      if (error(candidate) < error(best) * (1 - 1e-6)) {
+        best = candidate;
+        moved = true;
+        break;
+      }
+    }
+  }
+  return best;
+}
+
+// Values that are all multiples of one unit, as pixels and counts are, need no rounding at all.
+std::optional<Quantization> exact_parameters(std::span<const Evidence> evidence, Interval extent) {
+  std::vector<float> levels = {0};
+  for (const auto& [histogram, visible] : evidence) {
+    if (!histogram->levels()) return std::nullopt;
+    for (const float level : *histogram->levels()) levels.push_back(visible.clamp(level));
+  }
+  const Interval range = extent.hull({0, 0});
+  for (int steps = kSteps; steps > kSteps / 2 && range.width() > kFinestScale * kSteps; --steps) {
+    const double scale = double{range.width()} / steps;
+    const auto on_grid = [&](float level) {
+      return std::abs(level / scale - std::round(level / scale)) < 1e-3;
+    };
+    if (std::ranges::all_of(levels, on_grid)) {
+      const auto below = static_cast<int32_t>(std::lround(-range.low / scale));
+      return Quantization::per_tensor(static_cast<float>(scale), INT8_MIN + below);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Interval Evidence::extent() const {
+  const Interval& seen = histogram->extent();
+  return seen.empty() ? seen : Interval{visible.clamp(seen.low), visible.clamp(seen.high)};
+}
+
+Quantization choose_parameters(std::span<const Evidence> evidence, DType dtype,
+                               RangeMethod method) {
+  Interval extent;
+  Interval visible;
+  for (const Evidence& part : evidence) {
+    extent = extent.hull(part.extent());
+    visible = visible.hull(part.visible);
+  }
+  if (extent.reach() == 0) return parameters_for({0, 0}, dtype);
+  if (dtype == DType::Int16) {
+    return parameters_for(
+        {visible.clamp(extent.low * kWideHeadroom), visible.clamp(extent.high * kWideHeadroom)},
+        dtype);
+  }
+  if (const auto exact = exact_parameters(evidence, extent)) return *exact;
+  const std::vector<Mass> masses = masses_of(evidence);
+  if (masses.empty() || method == RangeMethod::MinMax) return parameters_for(extent, dtype);
+  return parameters_for(method == RangeMethod::Percentile ? percentile_range(masses, extent)
+                                                          : least_error_range(masses, extent),
+                        dtype);
+}
+
+Quantization parameters_for(Interval range, DType dtype) {
+  constexpr Interval kFloats{-0x1p126F, 0x1p126F};
+  range = Interval{kFloats.clamp(range.low), kFloats.clamp(range.high)}.hull({0, 0});
+  if (range.width() == 0) range.high = 1;  // any scale holds a tensor of zeros
+  if (dtype == DType::Int16) {
+    return Quantization::per_tensor(std::max(range.reach() / INT16_MAX, kFinestScale));
+  }
+  const float scale = std::max(range.width() / kSteps, kFinestScale);
+  return Quantization::per_tensor(scale,
+                                  INT8_MIN + static_cast<int32_t>(std::lround(-range.low / scale)));
+}
+
+Interval representable(const TensorType& type) {
+  return {type.scale() * static_cast<float>(lowest_value(type.dtype) - type.zero_point()),
+          type.scale() * static_cast<float>(highest_value(type.dtype) - type.zero_point())};
+}
+
+}  // namespace thimble

@@ -1,0 +1,28 @@
+#pragma once
+
+// From the values that tensors took to their quantization parameters.
+
+#include <span>
+
+#include "compiler/ir/type.h"
+#include "compiler/quantize/histogram.h"
+
+namespace thimble {
+
+// Values that one set of parameters must serve. Outside `visible`, no reader tells them apart.
+struct Evidence {
+  const Histogram* histogram = nullptr;
+  Interval visible = Interval::everything();
+
+  Interval extent() const;
+};
+
+Quantization choose_parameters(std::span<const Evidence> evidence, DType dtype, RangeMethod method);
+
+// The finest parameters that hold `range` and zero: asymmetric for Int8, symmetric for Int16.
+Quantization parameters_for(Interval range, DType dtype);
+
+// The real numbers from the lowest code to the highest.
+Interval representable(const TensorType& type);
+
+}  // namespace thimble

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/quantize/clusters.h"
+
+namespace thimble {
+
+// The graph under its new types, with constants rounded to the nearest code, a requantization on
+// each edge whose ends disagree, and conversions around the layers that run in float.
+Graph rewrite_in_integers(const Prepared& model, const Widths& widths, const Encodings& encodings);
+
+}  // namespace thimble

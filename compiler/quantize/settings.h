@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "compiler/quantize/options.h"
+
+namespace thimble {
+
+// docs/accuracy.md describes the format.
+std::vector<LayerSetting> read_settings(const std::filesystem::path& path);
+
+// The user's settings, matched to a graph.
+struct Wishes {
+  std::vector<std::optional<Precision>> layers;  // by node
+  std::vector<std::optional<Precision>> inputs;  // by tensor
+  std::vector<std::optional<Interval>> ranges;   // by tensor
+};
+
+// Refuses a name that covers nothing. Layers with no integer form become Float if that is allowed,
+// and are all refused at once if not.
+Wishes match_settings(const Graph& graph, const QuantizeOptions& options);
+
+}  // namespace thimble

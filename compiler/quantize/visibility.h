@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "compiler/quantize/histogram.h"
+
+namespace thimble {
+
+// Whether each element of the node's output is an element of a Shared input, or a constant: so for
+// copies and maxima, but not for averages.
+bool only_selects(const Node& node);
+
+// For each tensor, the interval outside which no reader tells its values from the nearer end: what
+// a clamp lets through, or where a sigmoid has not yet saturated. `widths` holds the integer type
+// of each tensor, which says how fine a difference still shows.
+std::vector<Interval> visible_intervals(const Graph& graph, const std::vector<Histogram>& seen,
+                                        const std::vector<DType>& widths);
+
+}  // namespace thimble

@@ -1,0 +1,109 @@
+#include "compiler/quantize/weights.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/quantize/ranges.h"
+
+namespace thimble {
+namespace {
+
+// Half of the accumulator is for the products, and a quarter for the bias, which leaves room to
+// correct it. The sums of 16-bit layers must fit 48 bits to be rescaled.
+double accumulator_reach(const TensorType& x) { return x.dtype == DType::Int8 ? 0x1p31 : 0x1p46; }
+
+struct RowSize {
+  double largest = 0;
+  double total = 0;
+};
+
+std::vector<RowSize> row_sizes(const Array& weights) {
+  const Array reals = to_float(weights);
+  std::vector<RowSize> rows(weights.shape()[0]);
+  const size_t depth = weights.size() / rows.size();
+  const float* value = reals.values<float>().data();
+  for (RowSize& row : rows) {
+    for (size_t i = 0; i < depth; ++i, ++value) {
+      row.largest = std::max<double>(row.largest, std::abs(*value));
+      row.total += std::abs(*value);
+    }
+  }
+  return rows;
+}
+
+}  // namespace
+
+bool is_weighted(const Graph& graph, const Node& node) {
+  return node.inputs.size() == 3 && node.op->role(1) == InputRole::Weight &&
+         node.op->role(2) == InputRole::Bias && graph[node.inputs[1]].constant &&
+         graph[node.inputs[2]].constant;
+}
+
+Interval finite_extent(const Array& constant) {
+  const Array reals = to_float(constant);
+  Interval extent;
+  for (const float value : reals.values<float>()) {
+    if (std::isfinite(value)) extent = extent.hull({value, value});
+  }
+  return extent;
+}
+
+float largest_output(const Array& weights, const Array& bias, float input_reach) {
+  double products = 0;
+  for (const RowSize& row : row_sizes(weights)) products = std::max(products, row.total);
+  return static_cast<float>(
+      std::min(products * input_reach + finite_extent(bias).reach(), 0x1p126));
+}
+
+std::vector<double> exact_values(const Array& constant) {
+  const auto& quantization = constant.type().quantization;
+  if (!quantization || constant.type().rank() != 1) {
+    const Array reals = to_float(constant);
+    return {reals.values<float>().begin(), reals.values<float>().end()};
+  }
+  std::vector<double> values;
+  for (const int64_t code : constant.integers()) {
+    values.push_back(static_cast<double>(code - quantization->zero_point) *
+                     quantization->scale(std::ssize(values)));
+  }
+  return values;
+}
+
+Quantization weight_scales(const Array& weights, std::span<const double> bias,
+                           const TensorType& x) {
+  constexpr double kFinest = 0x1p-60;
+  const double room = accumulator_reach(x) * x.scale();
+  const double reach = representable(x).reach();
+  Quantization result;
+  for (const RowSize& row : row_sizes(weights)) {
+    const double offset = std::abs(bias[result.scales.size()]);
+    // Rounding at most doubles a weight.
+    const double scale = std::max(
+        {row.largest / INT8_MAX, 4 * row.total * reach / room, 4 * offset / room, kFinest});
+    result.scales.push_back(static_cast<float>(std::min(scale, 0x1p126)));
+  }
+  return result;
+}
+
+bool holds_bias(const TensorType& weights, std::span<const double> bias, const TensorType& x) {
+  for (int64_t channel = 0; channel < std::ssize(bias); ++channel) {
+    const double room = accumulator_reach(x) / 2 * x.scale() * weights.quantization->scale(channel);
+    if (std::abs(bias[channel]) >= room) return false;
+  }
+  return true;
+}
+
+Array quantize_bias(std::span<const double> bias, const TensorType& x, const TensorType& weights) {
+  const double limit = accumulator_reach(x) / 2 - 1;
+  Quantization quantization;
+  std::vector<int64_t> codes;
+  for (int64_t channel = 0; channel < std::ssize(bias); ++channel) {
+    const double scale = double{x.scale()} * weights.quantization->scale(channel);
+    quantization.scales.push_back(static_cast<float>(std::clamp(scale, 0x1p-126, 0x1p126)));
+    codes.push_back(std::llround(std::clamp(bias[channel] / scale, -limit, limit)));
+  }
+  const DType dtype = x.dtype == DType::Int8 ? DType::Int32 : DType::Int64;
+  return Array::from_integers({dtype, {std::ssize(bias)}, quantization}, codes);
+}
+
+}  // namespace thimble

@@ -1,0 +1,33 @@
+#pragma once
+
+// The constants of layers whose inputs are x, weights [O, ...] and a bias [O].
+
+#include <span>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "compiler/quantize/options.h"
+
+namespace thimble {
+
+// Whether the node is such a layer, and its weights and bias are known.
+bool is_weighted(const Graph& graph, const Node& node);
+
+Interval finite_extent(const Array& constant);
+
+// The largest magnitude that an output can have, if no input's exceeds `input_reach`.
+float largest_output(const Array& weights, const Array& bias, float input_reach);
+
+// A constant's real values, without the rounding of a float.
+std::vector<double> exact_values(const Array& constant);
+
+// A scale for each output channel, which puts its largest weight at 127. It is coarser only where
+// the bias and the sum of products would otherwise overflow the accumulator.
+Quantization weight_scales(const Array& weights, std::span<const double> bias, const TensorType& x);
+
+// Whether the accumulator has room for the bias under scales that the source model chose.
+bool holds_bias(const TensorType& weights, std::span<const double> bias, const TensorType& x);
+
+Array quantize_bias(std::span<const double> bias, const TensorType& x, const TensorType& weights);
+
+}  // namespace thimble
