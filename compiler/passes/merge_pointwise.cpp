@@ -1,0 +1,143 @@
+#include <limits>
+
+#include "compiler/ops/binary.h"
+#include "compiler/ops/pointwise.h"
+#include "compiler/passes/passes.h"
+#include "compiler/passes/support/rewriter.h"
+
+namespace thimble {
+namespace {
+
+// Keeps the work linear on an endless chain.
+constexpr size_t kMostMergedSteps = 64;
+
+// Runs `steps` on value `input` of the program, and returns the value that they give.
+int append_steps(Pointwise& program, const std::vector<Pointwise::Step>& steps, int input) {
+  const int offset = static_cast<int>(program.steps.size());
+  for (Pointwise::Step step : steps) {
+    step.x = step.x == 0 ? input : step.x + offset;
+    step.y = step.y == 0 ? input : step.y + offset;
+    program.steps.push_back(step);
+  }
+  return steps.empty() ? input : static_cast<int>(program.steps.size());
+}
+
+// Continues the program from its last value.
+void append_function(Pointwise& program, Function function, float a = 0, float b = 0) {
+  append_steps(program, {{function, a, b}}, static_cast<int>(program.steps.size()));
+}
+
+Match<Pointwise> float_pointwise(Rewriter& r, TensorId id) {
+  const Match<Pointwise> match = r.match<Pointwise>(id);
+  const bool fits = match && r.type(match.input()).is_float() && r.type(id).is_float() &&
+                    match->steps.size() < kMostMergedSteps;
+  return fits ? match : Match<Pointwise>();
+}
+
+// `op` with the constant `c` as one operand, as a function of the other.
+std::optional<Pointwise> with_scalar(const Binary& op, float c, bool constant_first) {
+  using enum Binary::Kind;
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  Pointwise program;
+  const float alpha = op.kind == Sub ? -op.alpha : op.alpha;
+  switch (op.kind) {
+    case Add:
+    case Sub:
+      return constant_first ? Pointwise::of(Function::Affine, alpha, c)
+                            : Pointwise::of(Function::Affine, 1, alpha * c);
+    case Mul:
+      return Pointwise::of(Function::Affine, c, 0);
+    case Div:
+      if (constant_first) append_function(program, Function::Reciprocal);
+      append_function(program, Function::Affine, constant_first ? c : 1 / c, 0);
+      return program;
+    case Minimum:
+      return Pointwise::of(Function::Clamp, -kInfinity, c);
+    case Maximum:
+      return Pointwise::of(Function::Clamp, c, kInfinity);
+    case SquaredDifference:
+      program.steps = {{Function::Affine, 1, -c}, {Function::Mul, 0, 0, 1, 1}};
+      return program;
+    case PRelu:
+      if (!constant_first) return Pointwise::of(Function::LeakyRelu, c);
+  }
+  return std::nullopt;
+}
+
+// Appends `op` of the program's values x and y.
+bool append_binary(Pointwise& program, const Binary& op, int x, int y) {
+  using enum Binary::Kind;
+  if (op.kind == PRelu) return false;
+  Function function = Function::Add;
+  if (op.kind == Mul) function = Function::Mul;
+  if (op.kind == Div) function = Function::Div;
+  if (op.kind == Minimum) function = Function::Minimum;
+  if (op.kind == Maximum) function = Function::Maximum;
+  const float alpha = op.kind == Add ? op.alpha : op.kind == Sub ? -op.alpha : -1;
+  if (function == Function::Add && alpha != 1) {
+    y = append_steps(program, {{Function::Affine, alpha, 0}}, y);
+  }
+  program.steps.push_back({function, 0, 0, x, y});
+  if (op.kind == SquaredDifference) append_function(program, Function::Mul);
+  return true;
+}
+
+std::optional<TensorId> merge_binary(Rewriter& r, const Node& node, const Binary& op) {
+  const TensorType type = r.type(node.output());
+  const auto finish = [&](Pointwise program, TensorId x, const std::vector<const Node*>& merged) {
+    if (op.clamp != Clamp{}) append_function(program, Function::Clamp, op.clamp.min, op.clamp.max);
+    return r.redo(node, make_op(std::move(program)), {x}, merged);
+  };
+  const TensorId a = node.inputs[0];
+  const TensorId b = node.inputs[1];
+  for (const auto& [constant, x] : {std::pair(a, b), std::pair(b, a)}) {
+    const std::optional<float> c = r.uniform_value(constant);
+    if (!c || r.type(x) != type) continue;
+    if (const auto program = with_scalar(op, *c, constant == a)) return finish(*program, x, {});
+  }
+
+  // Each operand is the common source or a function of it.
+  const Match<Pointwise> f = float_pointwise(r, a);
+  const Match<Pointwise> g = float_pointwise(r, b);
+  TensorId source = a;
+  if (a != b && !(g && g.input() == a)) {
+    if (!f || (f.input() != b && !(g && g.input() == f.input()))) return std::nullopt;
+    source = f.input();
+  }
+  if (r.type(source) != type) return std::nullopt;
+  Pointwise program;
+  std::vector<const Node*> merged;
+  const auto value_of = [&](TensorId id, const Match<Pointwise>& function) {
+    if (id == source) return 0;
+    merged.push_back(function.node);
+    return append_steps(program, function->steps, 0);
+  };
+  const int x = value_of(a, f);
+  const int y = value_of(b, g);
+  if (!append_binary(program, op, x, y)) return std::nullopt;
+  return finish(program, source, merged);
+}
+
+std::optional<TensorId> merge_functions(Rewriter& r, const Node& node) {
+  if (!r.type(node.output()).is_float()) return std::nullopt;
+  if (const auto* op = node.as<Binary>()) return merge_binary(r, node, *op);
+  const auto* const op = node.as<Pointwise>();
+  const TensorId x = node.inputs[0];
+  if (op == nullptr || !r.type(x).is_float()) return std::nullopt;
+  const auto is_idle = [](const Pointwise::Step& step) {
+    return step.function == Function::Affine && step.a == 1 && step.b == 0 && step.x == 0;
+  };
+  if (op->steps.empty() || is_idle(op->steps.back())) return x;
+
+  const Match<Pointwise> inner = float_pointwise(r, x);
+  if (!inner || !r.is_private(x)) return std::nullopt;
+  Pointwise program;
+  append_steps(program, op->steps, append_steps(program, inner->steps, 0));
+  return r.redo(*inner.node, make_op(std::move(program)), {inner.input()}, {&node});
+}
+
+}  // namespace
+
+Graph merge_pointwise(Graph graph) { return Rewriter::apply(std::move(graph), merge_functions); }
+
+}  // namespace thimble

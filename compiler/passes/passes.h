@@ -1,0 +1,37 @@
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+// Each pass is in the file of its name; pipeline.cpp has their order. A pass keeps a float result
+// to within rounding and a quantized one exactly, and takes time linear in the size of the graph.
+namespace thimble {
+
+// Drops the nodes and the constants that no output or state depends on.
+Graph remove_dead_code(Graph graph);
+
+// Evaluates the nodes whose inputs are all constant.
+Graph fold_constants(Graph graph);
+
+// Computes once what several nodes compute alike.
+Graph share_subexpressions(Graph graph);
+
+// An input that is quantized at once, or an output that was just dequantized, becomes its codes.
+Graph remove_edge_conversions(Graph graph);
+
+// Gives the images among the inputs and outputs of a channels-first model NHWC buffers.
+Graph use_nhwc_ports(Graph graph);
+
+// Lets each operator work on its inputs as they lie in memory, so that transposes cancel, fold
+// into weights, or merge with slices into one copy.
+Graph choose_layouts(Graph graph);
+
+// Makes one Pointwise, and so one table, of each function of a single float tensor.
+Graph merge_pointwise(Graph graph);
+
+// Folds constant scales and shifts, batch norm among them, into weights and factors.
+Graph fold_affine(Graph graph);
+
+// Fuses ReLU and its relatives into the operator before them.
+Graph fuse_clamps(Graph graph);
+
+}  // namespace thimble

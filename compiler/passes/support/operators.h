@@ -1,0 +1,19 @@
+#pragma once
+
+#include "compiler/ir/graph.h"
+#include "compiler/ops/support/clamp.h"
+
+// Questions that several passes ask of an operator.
+namespace thimble {
+
+// Conv2d, TransposedConv2d or Linear, with constant weights and bias.
+bool has_constant_weights(const Graph& graph, const Node& node);
+
+// A Reshape, Transpose or StridedCopy under which the codes keep their meaning.
+bool is_rearrangement(const Graph& graph, const Node& node);
+
+// Null if the operator has no fused clamp.
+const Clamp* clamp_of(const Op& op);
+OpPtr with_clamp(const Op& op, const Clamp& clamp);
+
+}  // namespace thimble

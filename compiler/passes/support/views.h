@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "compiler/ops/support/builder.h"
+#include "compiler/passes/support/walk.h"
+
+namespace thimble {
+
+// A tensor that need not exist in memory: the elements that a walk meets in `base`.
+struct View {
+  TensorId base = 0;
+  Walk walk;
+  Shape shape;
+};
+
+// Rearranges views for free, and makes a copy only when one has to be a tensor.
+class Views {
+ public:
+  explicit Views(Builder& builder) : b_(builder) {}
+
+  View whole(TensorId id) const;
+  // The steps `next` of a view, under `shape`.
+  View follow(const View& view, const Walk& next, Shape shape);
+  View transposed(const View& view, const Permutation& permutation);
+
+  // Whether tensor() would copy nothing at run time; and so for the view's transpose.
+  bool is_free(const View& view) const;
+  bool is_free(const View& view, const Permutation& permutation) const;
+  TensorId tensor(const View& view);
+
+  // The same elements, over a base that holds each of them once.
+  View dense(const View& view);
+
+ private:
+  bool is_in_order(const View& view) const;
+  TensorId copy(const View& view);
+  TensorId reshape(TensorId id, const Shape& shape);
+
+  Builder& b_;
+  std::map<std::pair<TensorId, Walk>, TensorId> copies_;
+  std::map<std::pair<TensorId, Shape>, TensorId> reshapes_;
+};
+
+}  // namespace thimble
