@@ -14,12 +14,19 @@ void append_words(Words& words, const Words& more) {
   words.insert(words.end(), more.begin(), more.end());
 }
 
+bool sets_float_abi(const std::string& flag) { return flag.starts_with("-mfloat-abi="); }
+
 }  // namespace
 
 Toolchain::Toolchain(const Core* core, SimulatorOptions options, std::filesystem::path work)
     : core_(core), options_(std::move(options)), work_(std::move(work)) {
   const auto cpu_flags = [&](std::string_view cpu) {
-    return Words{fmt::format("-mcpu={}", cpu), fmt::format("-mfloat-abi={}", core->float_abi)};
+    Words flags{fmt::format("-mcpu={}", cpu)};
+    // Given two float ABIs, GCC links libraries of Arm code, which no Cortex-M can run.
+    if (std::ranges::none_of(options_.flags, sets_float_abi)) {
+      flags.push_back(fmt::format("-mfloat-abi={}", core->float_abi));
+    }
+    return flags;
   };
   gcc_ = {core ? "arm-none-eabi-gcc" : "gcc"};
   if (core) append_words(gcc_, cpu_flags(core->gcc_cpu));
@@ -78,19 +85,10 @@ void Toolchain::link(const std::string& image) {
       run(merge, "lld-19");
       objects_ = {"merged.o"};
     }
-    std::erase_if(words, [](const std::string& flag) { return !flag.starts_with("-mfloat-abi"); });
+    std::erase_if(words, std::not_fn(sets_float_abi));
   }
   if (core_) {
     append_words(words, {"-nostartfiles", "--specs=nosys.specs", "-T", "firmware.ld"});
-  }
-  if (core_ && core_->gcc_cpu == "cortex-m55" &&
-      std::ranges::count(words, "-mfloat-abi=softfp") > 0) {
-    // For this pair GCC 12 falls back on libraries of Arm code, which no Cortex-M can run.
-    for (const std::string library : {"libc.a", "libgcc.a"}) {
-      const std::filesystem::path path = run_compiler(
-          {gcc_[0]}, {"-mcpu=cortex-m33", "-mfloat-abi=softfp", "-print-file-name=" + library});
-      append_words(words, {"-L", path.parent_path()});
-    }
   }
   append_words(words, objects_);
   for (const std::filesystem::path& library : options_.libraries) {
