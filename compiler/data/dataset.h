@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
+#include "compiler/ir/observer.h"
 #include "compiler/ir/port.h"
 
 namespace thimble {
@@ -28,10 +30,16 @@ struct DataOptions {
   // Images: each channel becomes (pixel / 255 - mean) / deviation. One value serves all channels.
   std::vector<float> mean = {0};
   std::vector<float> deviation = {1};
+  // Images of another size are scaled to cover the input and cropped at the centre, not refused.
+  bool resize = false;
+  Observer observer;
 };
 
 // A .npy, .npz or .csv file, or a folder of images.
 DataSource data_from_file(std::filesystem::path path, DataOptions options = {});
+// Arrays whose first axis is the sample. `label` names them in messages.
+struct StoredArray;
+DataSource data_from_arrays(std::vector<StoredArray> arrays, std::string label);
 // Samples that are already as Dataset::at gives them.
 DataSource data_from_samples(std::vector<Sample> samples);
 

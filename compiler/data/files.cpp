@@ -1,5 +1,6 @@
 #include "compiler/data/files.h"
 
+#include <cctype>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -29,6 +30,14 @@ void write_file(const std::filesystem::path& path, std::string_view contents) {
   file.write(contents.data(), std::ssize(contents));
   file.close();
   if (!file) user_error("cannot write {}: {}", path.string(), std::strerror(errno));
+}
+
+std::string lower_case_extension(const std::filesystem::path& path) {
+  std::string extension = path.extension();
+  for (char& letter : extension) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return extension;
 }
 
 TemporaryFolder::TemporaryFolder() {

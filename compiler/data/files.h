@@ -13,6 +13,9 @@ std::string read_file(const std::filesystem::path& path);
 // Creates the folders above it.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 
+// ".png" for "IMG.PNG".
+std::string lower_case_extension(const std::filesystem::path& path);
+
 // A new empty folder, removed with all that it holds on destruction.
 class TemporaryFolder {
  public:

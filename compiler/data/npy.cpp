@@ -264,6 +264,11 @@ NumberType number_type(DType dtype) {
   return {kind, static_cast<int>(byte_size(dtype))};
 }
 
+Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
 std::vector<StoredArray> open_arrays(const std::filesystem::path& path) {
   const SharedFile file(std::fopen(path.c_str(), "rbe"), path.string());
   if (file.read(0, 2) == "PK") return open_npz(path);

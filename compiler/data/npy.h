@@ -22,6 +22,9 @@ struct NumberType {
 
 NumberType number_type(DType dtype);
 
+// Without its axes of extent 1.
+Shape squeezed(Shape shape);
+
 // An array that stays where it is and is read in parts, so it may be far larger than an Array.
 struct StoredArray {
   std::string name;  // empty if it has none

@@ -27,6 +27,17 @@ zip_t* open_archive(const std::filesystem::path& path, int flags, std::string_vi
 ZipReader::ZipReader(std::filesystem::path path)
     : path_(std::move(path)), archive_(open_archive(path_, ZIP_RDONLY, "read"), zip_discard) {}
 
+ZipReader::ZipReader(std::filesystem::path name, std::string contents) : path_(std::move(name)) {
+  const auto bytes = std::make_shared<const std::string>(std::move(contents));
+  zip_source_t* source = zip_source_buffer_create(bytes->data(), bytes->size(), 0, nullptr);
+  zip_t* archive = zip_open_from_source(source, ZIP_RDONLY, nullptr);
+  if (archive == nullptr) {
+    zip_source_free(source);
+    user_error("{} is damaged: it is no whole zip archive", path_.string());
+  }
+  archive_.reset(archive, [bytes](zip_t* opened) { zip_discard(opened); });
+}
+
 std::vector<std::string> ZipReader::names() const {
   std::vector<std::string> result;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {

@@ -19,6 +19,8 @@ namespace thimble {
 class ZipReader {
  public:
   explicit ZipReader(std::filesystem::path path);
+  // An archive in memory, which messages call `name`.
+  ZipReader(std::filesystem::path name, std::string contents);
 
   // In the archive's order.
   std::vector<std::string> names() const;

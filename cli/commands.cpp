@@ -1,0 +1,90 @@
+#include "cli/subcommand.h"
+#include "compiler/data/npy.h"
+#include "compiler/driver/inspect.h"
+#include "compiler/driver/output_folder.h"
+#include "compiler/driver/run.h"
+#include "compiler/report/summary.h"
+
+namespace thimble::cli {
+namespace {
+
+Flag folder_flag(Arguments& arguments) {
+  return path_flag("DIR", "FOLDER", "What `thimble compile` wrote", arguments.folder);
+}
+
+Flags sample_flags(Arguments& arguments) {
+  return {arguments.input_flag(),
+          path_flag("-o,--output", "OUT.npz", "Gets output_0, output_1, ...", arguments.output),
+          switch_flag("--raw", "Write the device's integers, not float32", arguments.raw)};
+}
+
+int write_outputs(std::vector<Sample> outputs, const Arguments& arguments) {
+  write_samples(arguments.output, "output_",
+                arguments.raw ? std::move(outputs) : as_floats(std::move(outputs)));
+  return 0;
+}
+
+Graph graph_to_evaluate(const Arguments& arguments) {
+  const CompileOptions& options = arguments.compile;
+  Graph graph = import_supported(arguments.model, options.import);
+  if (arguments.imported) return graph;
+  if (!arguments.in_float) return compile(std::move(graph), options).program.graph;
+  for (const Pass& pass : simplify_passes(options.passes)) graph = pass.run(std::move(graph));
+  return graph;
+}
+
+}  // namespace
+
+Subcommand compile_command(Arguments& arguments) {
+  const Flags own{arguments.model_flag(),
+                  path_flag("-o,--output", "DIR", "The folder to write", arguments.folder),
+                  target_flag(arguments, true)};
+  return {"compile", "Turn a model into a folder of source files", own + compile_flags(arguments),
+          [&] {
+            const Files files = generate_files(compile(arguments.model, arguments.compile));
+            write_output_folder(arguments.folder, files);
+            fmt::print("{}", summarize_report(files.at("report.json")));
+            return 0;
+          }};
+}
+
+Subcommand run_command(Arguments& arguments) {
+  return {"run", "Build a generated folder and run it on samples, under QEMU or on the host",
+          Flags{folder_flag(arguments)} + sample_flags(arguments) + data_flags(arguments) +
+              simulator_flags(arguments),
+          [&] {
+            return write_outputs(
+                run_folder(arguments.folder, arguments.input_data(), arguments.simulator),
+                arguments);
+          }};
+}
+
+Subcommand evaluate_command(Arguments& arguments) {
+  const Flags own{
+      switch_flag("--float", "Run the float model, without quantizing it", arguments.in_float),
+      switch_flag("--imported", "Run the graph as imported, before any pass", arguments.imported),
+      target_flag(arguments, false)};
+  return {"evaluate", "Run a model on the integer reference, which gives the device's bytes",
+          Flags{arguments.model_flag()} + sample_flags(arguments) + own + compile_flags(arguments),
+          [&] {
+            const CompileOptions& options = arguments.compile;
+            return write_outputs(
+                run_graph(graph_to_evaluate(arguments), arguments.input_data(), arguments.in_float,
+                          options.quantize.threads, options.observer),
+                arguments);
+          }};
+}
+
+Subcommand inspect_command(Arguments& arguments) {
+  return {"inspect", "Describe a model, and say whether Thimble supports it",
+          Flags{arguments.model_flag()} + import_flags(arguments), [&] {
+            const Imported model = import_model(arguments.model, arguments.compile.import);
+            fmt::print("{}", describe_model(model));
+            if (!model.unsupported.empty()) {
+              user_error("{} has layers that Thimble cannot compile", arguments.model.string());
+            }
+            return 0;
+          }};
+}
+
+}  // namespace thimble::cli

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "compiler/driver/flags.h"
+
+namespace thimble::cli {
+
+// One verb of the command line. main.cpp sets the flags and then calls `run`, which returns the
+// exit status or raises a UserError.
+struct Subcommand {
+  std::string name;
+  std::string help;
+  Flags flags;
+  std::function<int()> run;
+};
+
+// What the verbs' flags set, beside the library's settings.
+struct Arguments : Settings {
+  using Settings::Settings;
+
+  Flag model_flag() { return path_flag("MODEL", "FILE", "A .pt2, .tflite or .onnx file", model); }
+  Flag input_flag() {
+    return path_flag("--input", "DATA", "Samples: .npy, .npz, .csv or a folder of images", input);
+  }
+  DataSource input_data() const { return data_from_file(input, data); }
+
+  std::filesystem::path model;
+  std::filesystem::path folder;
+  std::filesystem::path input;
+  std::filesystem::path output;
+  std::filesystem::path labels;
+  bool raw = false;
+  bool in_float = false;
+  bool imported = false;
+  bool json = false;
+};
+
+Subcommand compile_command(Arguments& arguments);
+Subcommand run_command(Arguments& arguments);
+Subcommand evaluate_command(Arguments& arguments);
+Subcommand inspect_command(Arguments& arguments);
+
+}  // namespace thimble::cli

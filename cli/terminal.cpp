@@ -1,0 +1,73 @@
+#include "cli/terminal.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+
+#include "compiler/report/table.h"
+
+namespace thimble::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+volatile std::sig_atomic_t caught_signal = 0;
+
+void die_of_caught_signal(int /*alarm*/ = 0) {
+  std::signal(caught_signal, SIG_DFL);
+  std::raise(caught_signal);
+}
+
+void on_signal(int number) {
+  if (caught_signal != 0) die_of_caught_signal();
+  caught_signal = number;
+  // Some stages report no progress, and so never hear of it.
+  std::signal(SIGALRM, die_of_caught_signal);
+  alarm(1);
+}
+
+// The cursor rests at the start of the bar's line, and the bar goes when its task is done.
+void show_bar(std::string_view text) {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\033[K{}\r", text);
+}
+
+void show_progress(std::string_view task, int64_t done, int64_t total) {
+  constexpr int64_t kBarWidth = 30;
+  static Clock::time_point last = Clock::now();
+  if (caught_signal != 0) throw Interrupted();
+  if (done >= total) return show_bar("");
+  if (Clock::now() - last < std::chrono::milliseconds(100)) return;
+  last = Clock::now();
+  show_bar(total == 1
+               ? fmt::format("{}...", task)
+               : fmt::format("{} [{:{}}] {}/{}", task, std::string(kBarWidth * done / total, '#'),
+                             kBarWidth, done, total));
+}
+
+}  // namespace
+
+Observer terminal_observer() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    // A signal that is ignored, as under nohup, stays so.
+    if (std::signal(number, on_signal) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is then an error with a message
+  return {show_progress, [](const std::string& message) { complain("warning", message); }};
+}
+
+void complain(std::string_view kind, std::string_view message) {
+  show_bar("");
+  std::fflush(stdout);
+  const std::string text = fmt::format("thimble: {}: {}\n", kind, printable(message, true));
+  std::fputs(text.c_str(), stderr);
+}
+
+void finish_terminal() {
+  show_bar("");
+  if (caught_signal != 0) die_of_caught_signal();
+}
+
+}  // namespace thimble::cli

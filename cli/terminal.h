@@ -1,0 +1,23 @@
+#pragma once
+
+// Standard error and signals.
+
+#include <string_view>
+
+#include "compiler/ir/observer.h"
+
+namespace thimble::cli {
+
+// Thrown by the observer after Ctrl-C or a request to terminate, so that temporary files go.
+struct Interrupted {};
+
+// Prints warnings, shows progress on a terminal, and catches the signals.
+Observer terminal_observer();
+
+// "thimble: KIND: MESSAGE"
+void complain(std::string_view kind, std::string_view message);
+
+// Removes the progress bar. If a signal was caught, the program now dies of it.
+void finish_terminal();
+
+}  // namespace thimble::cli

@@ -1,0 +1,230 @@
+#include "compiler/driver/flags.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "compiler/emit/text.h"
+#include "compiler/lower/target.h"
+
+namespace thimble {
+namespace {
+
+template <typename T>
+T parse_flag_number(std::string_view text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) {
+    user_error("'{}' is not a {}number", text, std::is_integral_v<T> ? "whole " : "");
+  }
+  return value;
+}
+
+template <typename T>
+T parse_positive(std::string_view text) {
+  const T value = parse_flag_number<T>(text);
+  if (value <= 0) user_error("{} is not above 0", text);
+  return value;
+}
+
+std::vector<std::string> split_at(const std::string& text, std::string_view separators) {
+  std::vector<std::string> parts;
+  for (size_t at = 0; (at = text.find_first_not_of(separators, at)) != text.npos;) {
+    parts.push_back(text.substr(at, text.find_first_of(separators, at) - at));
+    at += parts.back().size();
+  }
+  return parts;
+}
+
+template <typename T>
+Flag choice_flag(std::string name, std::string help, T& value,
+                 const std::vector<std::pair<std::string, T>>& choices) {
+  std::vector<std::string> names;
+  names.reserve(choices.size());
+  for (const auto& choice : choices) names.push_back(choice.first);
+  return {std::move(name), fmt::format("{}", fmt::join(names, "|")), std::move(help),
+          [&value, choices, names](const std::string& text) {
+            const auto found = std::ranges::find(names, text);
+            if (found == names.end()) {
+              user_error("'{}' is not one of {}", text, fmt::join(names, ", "));
+            }
+            value = choices[found - names.begin()].second;
+          }};
+}
+
+template <typename T>
+Flag list_flag(std::string name, std::string value, std::string help, std::vector<T>& list) {
+  return {std::move(name), std::move(value),
+          std::move(help), [&list](const std::string& text) { list.emplace_back(text); },
+          false,           true};
+}
+
+Flag per_channel_flag(std::string name, std::string help, std::vector<float>& values) {
+  return {std::move(name), "X[,Y,Z]", std::move(help), [&values](const std::string& text) {
+            values.clear();
+            for (const std::string& part : split_at(text, ", ")) {
+              values.push_back(parse_flag_number<float>(part));
+            }
+          }};
+}
+
+void set_input_shape(const std::string& text, ImportOptions& options) {
+  const size_t split = text.find_last_of("=:");
+  const bool named = split != text.npos;
+  Shape shape;
+  for (const std::string& extent : split_at(named ? text.substr(split + 1) : text, ",x []()")) {
+    shape.push_back(parse_positive<int64_t>(extent));
+  }
+  check_limits(shape);
+  options.input_shapes[named ? text.substr(0, split) : ""] = shape;
+}
+
+Flags quantizer_flags(QuantizeOptions& options) {
+  using enum RangeMethod;
+  return {
+      switch_flag("--allow-float", "Let a layer that has no integer form run in float",
+                  options.allow_float),
+      list_flag("--float-layer", "LAYER", "Run this layer or module in float; needs --allow-float",
+                options.float_layers),
+      list_flag("--int16", "LAYER", "Give this layer or module 16-bit activations; '*' for all",
+                options.int16_layers),
+      {"--min-sqnr", "DB", "Make the cheapest layers 16-bit until the outputs are this clean",
+       [&](const std::string& text) { options.min_sqnr = parse_flag_number<double>(text); }},
+      {"--settings", "FILE", "JSON that fixes layers' precisions and ranges",
+       [&](const std::string& text) { options.settings = text; }},
+      choice_flag("--ranges", "How calibration chooses ranges (default: least-error)",
+                  options.ranges,
+                  {{"min-max", MinMax}, {"percentile", Percentile}, {"least-error", LeastError}}),
+      switch_flag("--no-equalize", "Do not even out channels' ranges", options.equalize),
+      switch_flag("--no-fit-weights", "Round each weight to the nearest code", options.fit_weights),
+      switch_flag("--no-bias-correction", "Leave rounding's mean error", options.correct_bias),
+      {"--threads", "N", "For the references (default: one a core); no result depends on it",
+       [&](const std::string& text) { options.threads = parse_positive<int16_t>(text); }},
+  };
+}
+
+Flags memory_flags(MemoryOptions& options) {
+  return {
+      {"--ram", "BYTES|min", "Limit the arena, as in 65536 or 64K; the fastest plan that fits wins",
+       [&](const std::string& text) {
+         options.smallest_arena = text == "min";
+         if (text != "min") options.arena_limit = parse_bytes(text);
+       }},
+      {"--fast-ram", "BYTES", "Put the busiest buffers in a second region of this size",
+       [&](const std::string& text) { options.fast_bytes = parse_bytes(text); }},
+      switch_flag("--separate-state", "Keep state outside the arena", options.separate_state),
+      switch_flag("--external-io", "Use the caller's input and output buffers",
+                  options.external_io),
+  };
+}
+
+}  // namespace
+
+Settings::Settings(const Observer& observer) {
+  compile.observer = data.observer = simulator.observer = observer;
+}
+
+Flags operator+(Flags a, const Flags& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Flag path_flag(std::string name, std::string value, std::string help, std::filesystem::path& path,
+               bool required) {
+  return {std::move(name), std::move(value), std::move(help),
+          [&path](const std::string& text) {
+            if (text.empty()) user_error("the path is empty");
+            path = text;
+          },
+          required};
+}
+
+Flag switch_flag(std::string name, std::string help, bool& value) {
+  return {std::move(name), "", std::move(help),
+          [&value, opposite = !value](const std::string&) { value = opposite; }};
+}
+
+int64_t parse_bytes(const std::string& text) {
+  static const std::map<std::string, int> kShifts{{"", 0},     {"B", 0},  {"K", 10},  {"KB", 10},
+                                                  {"KIB", 10}, {"M", 20}, {"MB", 20}, {"MIB", 20}};
+  double number = 0;
+  const auto [end, error] =
+      std::from_chars(text.data(), text.data() + text.size(), number, std::chars_format::fixed);
+  const auto unit = kShifts.find(upper_case(*end == ' ' ? end + 1 : end));
+  const double bytes = unit == kShifts.end() ? 0 : std::ldexp(number, unit->second);
+  if (error != std::errc() || !(bytes >= 1 && bytes < 0x1p32)) {
+    user_error("'{}' is not a size between 1 byte and 4 GiB, such as 65536, 64K or 1.5MiB", text);
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+Flags import_flags(Settings& settings) {
+  return {{"--input-shape", "[NAME=]1,3,96,96", "Pin an input's dynamic dimensions",
+           [&](const std::string& text) { set_input_shape(text, settings.compile.import); }, false,
+           true}};
+}
+
+Flag target_flag(Settings& settings, bool required) {
+  std::vector<std::string_view> names;
+  for (const Target& target : all_targets()) names.push_back(target.name);
+  return {"--target", "CPU", fmt::format("{}", fmt::join(names, ", ")),
+          [&](const std::string& text) { settings.compile.target = find_target(text).name; },
+          required};
+}
+
+Flags compile_flags(Settings& settings) {
+  CompileOptions& options = settings.compile;
+  const Flags general{
+      {"--calib", "DATA", "Typical inputs of a float model: .npy, .npz, .csv or a folder of images",
+       [&](const std::string& path) {
+         // --mean and --std may be yet to come.
+         options.calibration = [&settings, path](const std::vector<Buffer>& inputs) {
+           return data_from_file(path, settings.data)(inputs);
+         };
+       }},
+      {"--name", "NAME", "Prefix of the files, functions and macros (default: model)",
+       [&](const std::string& text) { options.emit.name = text; }},
+      choice_flag("--io-layout", "Memory order of image inputs and outputs (default: model)",
+                  options.passes.nhwc_io, {{"model", false}, {"nhwc", true}}),
+      choice_flag("--kernels", "Whose kernels to call (default: thimble)", options.kernels,
+                  {{"thimble", KernelLibrary::Thimble}, {"cmsis-nn", KernelLibrary::CmsisNn}}),
+      switch_flag("--self-test", "Embed a known input and output, and NAME_self_test()",
+                  options.emit.self_test),
+      switch_flag("--no-fold-channels", "Keep channels that are constant or unread",
+                  options.passes.fold_constant_channels),
+      {"--dump", "DIR", "Print the graph there after every stage",
+       [&](const std::string& text) { options.dump = text; }},
+  };
+  return general + import_flags(settings) + memory_flags(options.memory) +
+         quantizer_flags(options.quantize) + data_flags(settings);
+}
+
+Flags data_flags(Settings& settings) {
+  return {
+      per_channel_flag("--mean", "Images become (pixel / 255 - mean) / std", settings.data.mean),
+      per_channel_flag("--std", "See --mean", settings.data.deviation),
+      switch_flag("--resize", "Scale and crop images to the input's size", settings.data.resize),
+  };
+}
+
+Flags simulator_flags(Settings& settings) {
+  SimulatorOptions& options = settings.simulator;
+  return {
+      {"--cc", "gcc|clang", "The compiler for the generated code (default: gcc)",
+       [&](const std::string& text) { options.compiler = text; }},
+      {"--cflags", "FLAGS", "Its flags, as in --cflags='-Os -mfloat-abi=softfp' (default: -O2)",
+       [&](const std::string& text) { options.flags = split_at(text, " "); }},
+      list_flag("--cmsis-nn-lib", "FILE", "CMSIS-NN, built for the target", options.libraries),
+      list_flag("--cmsis-nn-include", "DIR", "Its headers", options.include_folders),
+      switch_flag("--interrupts", "Interrupt the model every few hundred instructions",
+                  options.interrupts),
+      {"--time-limit", "SECONDS", "For each sample (default: by the model's size)",
+       [&](const std::string& text) { options.time_limit = parse_positive<double>(text); }},
+  };
+}
+
+}  // namespace thimble

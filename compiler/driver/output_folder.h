@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+#include "compiler/emit/program.h"
+
+namespace thimble {
+
+// Lists the files that Thimble wrote into a folder, and may therefore replace or delete.
+inline constexpr const char* kFileListName = "generated_files.txt";
+
+// Makes `files` the folder's generated files, and deletes those of an earlier compile. A failure or
+// a signal leaves either all of the old ones or all of the new. The user's own files are never
+// touched: one that is in the way raises a UserError.
+void write_output_folder(const std::filesystem::path& folder, Files files);
+
+}  // namespace thimble

@@ -1,0 +1,26 @@
+#pragma once
+
+// A model on a user's data: on the references, or as generated code. Outputs are in the source
+// model's shapes and the buffers' types.
+
+#include <filesystem>
+#include <vector>
+
+#include "compiler/data/dataset.h"
+#include "compiler/ir/graph.h"
+#include "simulator/simulator.h"
+
+namespace thimble {
+
+// With `in_float`, runs the float model that a quantized graph stands for. Samples of a graph with
+// state are consecutive steps; others are spread over `threads`, where 0 is one a core.
+std::vector<Sample> run_graph(const Graph& graph, const DataSource& data, bool in_float,
+                              int threads, const Observer& observer);
+
+std::vector<Sample> run_folder(const std::filesystem::path& folder, const DataSource& data,
+                               const SimulatorOptions& options);
+
+// Every array as float32, dequantized.
+std::vector<Sample> as_floats(std::vector<Sample> samples);
+
+}  // namespace thimble

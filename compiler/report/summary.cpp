@@ -1,0 +1,40 @@
+#include "compiler/report/summary.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "compiler/report/table.h"
+
+namespace thimble {
+
+std::string summarize_report(const std::string& report_json) {
+  const nlohmann::json report = nlohmann::json::parse(report_json);
+  const auto number = [](const nlohmann::json& object, const char* key) {
+    return with_commas(object.at(key));
+  };
+  Table table({"layer", "kernel", "MACs", "weight bytes", "live RAM", "est. cycles"}, 2);
+  for (const nlohmann::json& layer : report.at("layers")) {
+    const std::string kernel = layer.at("kernel");
+    if (kernel == "view") continue;  // no code, no data
+    table.add({layer.at("name"),
+               kernel + (layer.at("float") ? " (FLOAT)" : "") +
+                   (layer.at("streamed") ? " (streamed)" : ""),
+               number(layer, "macs"), number(layer, "weight_bytes"), number(layer, "live_bytes"),
+               number(layer, "estimated_cycles")});
+  }
+  table.add({"total", "", number(report, "macs"), number(report, "weight_bytes"),
+             number(report, "arena_bytes"), number(report, "estimated_cycles")});
+
+  std::string text =
+      fmt::format("{}\n{}: an arena of {} bytes", table.text(),
+                  report.at("target").get<std::string>(), number(report, "arena_bytes"));
+  if (report.at("fast_bytes") > 0) text += ", " + number(report, "fast_bytes") + " of fast RAM";
+  if (report.at("state_bytes") > 0) text += ", " + number(report, "state_bytes") + " of state";
+  const int64_t float_ops = report.at("float_ops");
+  return text + fmt::format(", {} of weights, {}.\n", number(report, "weight_bytes"),
+                            float_ops == 0 ? "all in integers"
+                                           : fmt::format("{} of the layers in float", float_ops));
+}
+
+}  // namespace thimble
