@@ -16,4 +16,8 @@ struct Transpose final : Op {
   InputRole role(size_t input) const override;
 };
 
+// The same move of bytes, without axes of extent 1 and with axes that stay together joined: the
+// input's shape, and the permutation. At most one axis is left of a move that changes nothing.
+std::pair<Shape, Permutation> fewest_axes(const Shape& shape, const Permutation& permutation);
+
 }  // namespace thimble

@@ -27,13 +27,7 @@ std::vector<TestLayer> portable_matrix_layers() {
                   random_clamp(random),
                   random.pick({DType::Int8, DType::Int8, DType::Int16})};
     spec.tiny_values = spec.dtype == DType::Int8 && random.chance(0.3F);
-    spec.transposed = i % 3 == 0;
-    if (spec.transposed) {
-      for (WindowAxis* axis : {&spec.window.y, &spec.window.x}) {
-        axis->pad_before = random.integer(0, axis->span() / 2);
-        axis->pad_after = random.integer(-1, (axis->span() - 1) / 2);
-      }
-    }
+    if (i % 3 == 0) spec = as_transposed(random, spec);
     layers.push_back(conv_layer(random, spec));
   }
   for (const DType dtype : {DType::Int8, DType::Int16}) {

@@ -133,6 +133,15 @@ TestLayer linear_layer(Random& random, const Shape& input, int64_t output_channe
       make_op(op), weighted_operands(random, input, {output_channels, input.back()}, dtype, false));
 }
 
+ConvSpec as_transposed(Random& random, ConvSpec spec) {
+  spec.transposed = true;
+  for (WindowAxis* axis : {&spec.window.y, &spec.window.x}) {
+    axis->pad_before = random.integer(0, axis->span() / 2);
+    axis->pad_after = random.integer(-1, (axis->span() - 1) / 2);
+  }
+  return spec;
+}
+
 Clamp random_clamp(Random& random) {
   return random.pick<Clamp>({{}, {}, {.min = 0}, {.min = 0}, {0, 6}, {-1, 1.5F}, {0.25F, 2}});
 }

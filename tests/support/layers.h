@@ -39,8 +39,11 @@ struct ConvSpec {
 
 // With random data, and a random scale for each channel.
 TestLayer conv_layer(Random& random, const ConvSpec& spec);
-TestLayer linear_layer(Random& random, const Shape& input, int64_t output_channels, Clamp clamp = {},
-                       DType dtype = DType::Int8);
+TestLayer linear_layer(Random& random, const Shape& input, int64_t output_channels,
+                       Clamp clamp = {}, DType dtype = DType::Int8);
+
+// With a random crop or output padding in place of its padding.
+ConvSpec as_transposed(Random& random, ConvSpec spec);
 
 // None, ReLU, ReLU6 or a narrow one.
 Clamp random_clamp(Random& random);

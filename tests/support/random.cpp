@@ -12,6 +12,12 @@ float Random::real(float lowest, float highest) {
   return lowest + (highest - lowest) * static_cast<float>(engine_() >> 8) * 0x1p-24F;
 }
 
+Permutation Random::permutation(size_t rank) {
+  Permutation order = identity_permutation(rank);
+  for (int64_t i = std::ssize(order) - 1; i > 0; --i) std::swap(order[i], order[integer(0, i)]);
+  return order;
+}
+
 TensorType Random::activation_type(Shape shape, DType dtype) {
   const float span = real(2, 12);
   if (dtype == DType::Int16) {

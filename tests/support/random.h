@@ -22,6 +22,8 @@ class Random {
     return choices.begin()[integer(0, std::ssize(choices) - 1)];
   }
 
+  Permutation permutation(size_t rank);
+
   // Int8 or Int16, spanning a few units. Int8 zero points are often at an end of the range.
   TensorType activation_type(Shape shape, DType dtype = DType::Int8);
   // Codes over the whole range of the type; floats in [-1, 1]; indices in [-100, 100].
