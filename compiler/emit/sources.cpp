@@ -42,14 +42,26 @@ std::string core_check(const Target& target) {
                      condition, needs, flags);
 }
 
+// CMSIS-NN picks its code by the compiler's flags, and each variant needs its own scratch and sums.
+std::string library_check(const Program& program) {
+  const InstructionSet set = program.target.set;
+  if (program.library != KernelLibrary::CmsisNn || set == InstructionSet::Helium) return "";
+  return fmt::format(R"(#if defined(__ARM_FEATURE_MVE){}
+#error "This model calls CMSIS-NN as built for {}: compile it again with this core as --target."
+#endif
+)",
+                     set == InstructionSet::Dsp ? "" : " || defined(__ARM_FEATURE_DSP)",
+                     program.target.name);
+}
+
 std::string build_header(const Program& program) {
   const std::string notice =
       fmt::format("// {}\n#pragma once\n\n", generated_notice(program.target.name));
   if (program.target.set == InstructionSet::Portable) {
-    return notice +
+    return notice + library_check(program) +
            "#define THIMBLE_TEXT(name)\n#define THIMBLE_KERNEL(name)\n#define THIMBLE_DATA(name)\n";
   }
-  return notice + core_check(program.target) +
+  return notice + core_check(program.target) + library_check(program) +
          fmt::format(R"(
 // Sections that a linker script can move to TCM or external flash.
 #define THIMBLE_TEXT(name) __attribute__((section(".text.thimble.{0}." #name)))
