@@ -3,6 +3,7 @@
 #include "compiler/driver/inspect.h"
 #include "compiler/driver/output_folder.h"
 #include "compiler/driver/run.h"
+#include "compiler/report/profile_report.h"
 #include "compiler/report/summary.h"
 
 namespace thimble::cli {
@@ -72,6 +73,21 @@ Subcommand evaluate_command(Arguments& arguments) {
                 run_graph(graph_to_evaluate(arguments), arguments.input_data(), arguments.in_float,
                           options.quantize.threads, options.observer),
                 arguments);
+          }};
+}
+
+Subcommand profile_command(Arguments& arguments) {
+  const Flags own{folder_flag(arguments),
+                  path_flag("--input", "DATA", "Samples to average over (default: one of noise)",
+                            arguments.input, false),
+                  switch_flag("--json", "Print JSON, not a table", arguments.json)};
+  return {"profile", "Count each layer's instructions under QEMU, and estimate its cycles",
+          own + data_flags(arguments) + simulator_flags(arguments), [&] {
+            const Profile profile = profile_folder(
+                arguments.folder, arguments.input.empty() ? DataSource() : arguments.input_data(),
+                arguments.simulator);
+            fmt::print("{}", arguments.json ? profile_json(profile) : profile_table(profile));
+            return 0;
           }};
 }
 

@@ -41,6 +41,7 @@ struct Arguments : Settings {
 Subcommand compile_command(Arguments& arguments);
 Subcommand run_command(Arguments& arguments);
 Subcommand evaluate_command(Arguments& arguments);
+Subcommand profile_command(Arguments& arguments);
 Subcommand inspect_command(Arguments& arguments);
 
 }  // namespace thimble::cli

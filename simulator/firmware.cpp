@@ -87,6 +87,7 @@ Firmware::Firmware(const std::filesystem::path& folder, FolderInfo info, Simulat
 Words Firmware::harness_flags(const std::filesystem::path& folder, bool marks) const {
   return {"-O1",
           "-fno-lto",
+          "-ffreestanding",
           "-include",
           folder / (info_.name + ".h"),
           fmt::format("-DAPI(name)={}_##name", info_.name),

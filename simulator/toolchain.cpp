@@ -70,7 +70,7 @@ void Toolchain::compile(const std::filesystem::path& source, const Words& flags)
   for (const std::filesystem::path& folder : options_.include_folders) {
     append_words(words, {"-I", std::filesystem::absolute(folder)});
   }
-  objects_.push_back(fmt::format("{}.o", objects_.size()));
+  objects_.push_back(fmt::format("{}-{}.o", objects_.size(), source.filename().string()));
   append_words(words, {source, "-o", objects_.back()});
   run_compiler(compiler_, words);
 }
@@ -81,9 +81,9 @@ void Toolchain::link(const std::string& image) {
     // GCC links, and knows neither clang's flags nor its bitcode.
     if (std::ranges::count(words, "-flto") > 0) {
       Words merge{"ld.lld-19", "-r", "-o", "merged.o"};
-      append_words(merge, objects_);
+      merge.insert(merge.end(), objects_.begin(), objects_.end() - 1);
       run(merge, "lld-19");
-      objects_ = {"merged.o"};
+      objects_ = {"merged.o", objects_.back()};
     }
     std::erase_if(words, std::not_fn(sets_float_abi));
   }

@@ -16,7 +16,7 @@ class Toolchain {
 
   // `source` is .c, .cpp or .S. The flags come after the options' own.
   void compile(const std::filesystem::path& source, const Words& flags);
-  // Everything compiled so far.
+  // Everything compiled so far, of which the last is the harness.
   void link(const std::string& image);
 
   // Runs a tool in the work folder, and returns what it printed.

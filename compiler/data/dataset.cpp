@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <random>
 
 #include "compiler/data/csv.h"
 #include "compiler/data/images.h"
@@ -205,6 +206,17 @@ DataSource data_from_samples(std::vector<Sample> samples) {
   return [samples = std::move(samples)](const std::vector<Buffer>&) {
     return std::make_unique<SampleDataset>(samples);
   };
+}
+
+Sample noise_sample(const std::vector<Buffer>& inputs) {
+  Sample sample;
+  std::minstd_rand noise;  // the standard fixes its sequence
+  for (const Buffer& input : inputs) {
+    Array& array = sample.emplace_back(input.type);
+    if (!input.type.is_quantized()) continue;
+    for (std::byte& byte : array.mutable_bytes()) byte = static_cast<std::byte>(noise() >> 16);
+  }
+  return sample;
 }
 
 }  // namespace thimble

@@ -43,4 +43,7 @@ DataSource data_from_arrays(std::vector<StoredArray> arrays, std::string label);
 // Samples that are already as Dataset::at gives them.
 DataSource data_from_samples(std::vector<Sample> samples);
 
+// A fixed sample in the buffers' types: codes from their whole range, and zeros for the rest.
+Sample noise_sample(const std::vector<Buffer>& inputs);
+
 }  // namespace thimble

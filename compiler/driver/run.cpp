@@ -84,6 +84,16 @@ std::vector<Sample> run_folder(const std::filesystem::path& folder, const DataSo
   return std::move(execution.outputs);
 }
 
+Profile profile_folder(const std::filesystem::path& folder, const DataSource& data,
+                       const SimulatorOptions& options) {
+  const FolderInfo info = read_folder_info(folder);
+  const std::unique_ptr<Dataset> dataset = data ? data(info.inputs) : nullptr;
+  const auto sample_at = [&](int64_t index) {
+    return dataset ? into_buffers(dataset->at(index), info.inputs) : noise_sample(info.inputs);
+  };
+  return trace_folder(folder, info, dataset ? dataset->size() : 1, sample_at, options);
+}
+
 std::vector<Sample> as_floats(std::vector<Sample> samples) {
   for (Sample& sample : samples) {
     for (Array& array : sample) array = to_float(array);

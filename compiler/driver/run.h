@@ -8,7 +8,7 @@
 
 #include "compiler/data/dataset.h"
 #include "compiler/ir/graph.h"
-#include "simulator/simulator.h"
+#include "simulator/trace.h"
 
 namespace thimble {
 
@@ -19,6 +19,10 @@ std::vector<Sample> run_graph(const Graph& graph, const DataSource& data, bool i
 
 std::vector<Sample> run_folder(const std::filesystem::path& folder, const DataSource& data,
                                const SimulatorOptions& options);
+
+// Without data, it runs one sample of noise.
+Profile profile_folder(const std::filesystem::path& folder, const DataSource& data,
+                       const SimulatorOptions& options);
 
 // Every array as float32, dequantized.
 std::vector<Sample> as_floats(std::vector<Sample> samples);

@@ -30,11 +30,15 @@ static int32_t (*const volatile call_host)(uint32_t, const void*) = semihost;
 
 // Ends the run with a message, followed by `number` unless `base` is 0.
 static void board_fail(const char* what, const char* where, uint32_t number, uint32_t base) {
-  char digits[12] = {0};
+  static char digits[12];
   char* first = digits + sizeof digits - 1;
   while (base != 0) {
-    *--first = "0123456789abcdef"[number % base];
-    if ((number /= base) == 0) break;
+    // By subtraction: the harness calls no library routine, so that all linked are the model's.
+    volatile uint32_t quotient = 0;
+    if (base == 16) quotient = number >> 4, number &= 15;
+    for (; number >= base; number -= base) ++quotient;
+    *--first = "0123456789abcdef"[number];
+    if ((number = quotient) == 0) break;
   }
   call_host(kSysPrint, "firmware: ");
   call_host(kSysPrint, what);
@@ -47,8 +51,9 @@ static uintptr_t input_file;
 static uintptr_t output_file;
 
 static uintptr_t open_file(const char* name, uintptr_t mode) {
-  return (uintptr_t)call_host(kSysOpen,
-                              (uintptr_t[]){(uintptr_t)name, mode, __builtin_strlen(name)});
+  uintptr_t length = 0;
+  while (name[length] != 0) ++length;
+  return (uintptr_t)call_host(kSysOpen, (uintptr_t[]){(uintptr_t)name, mode, length});
 }
 
 static void board_open(const char* input, const char* output) {
@@ -97,7 +102,7 @@ __attribute__((used)) static struct {
 int call_on_stack(const void* argument, void (*function)(void), uint32_t* stack);
 __asm(
     "  .syntax unified\n"
-    "  .pushsection .hook, \"ax\", %progbits\n"
+    "  .pushsection .text.call_on_stack, \"ax\", %progbits\n"
     "  .thumb_func\n"
     "call_on_stack:\n"
     "  push {r4-r7, lr}\n"
@@ -146,17 +151,14 @@ __asm(
 void marks(void);
 #define MARK(number) ((void (*)(void))((uintptr_t)marks + 2 * (uintptr_t)(number)))()
 
-__attribute__((section(".hook"))) void API(layer_hook)(int layer, int finished) {
-  MARK(finished ? 0 : layer + 1);
-}
+void API(layer_hook)(int layer, int finished) { MARK(finished ? 0 : layer + 1); }
 #else
 #define MARK(number) ((void)0)
 #endif
 
 // Runs the model, and fails if it breaks the calling convention.
 #define BOARD_CALL(function, argument) call_checked((void (*)(void))function, argument)
-__attribute__((section(".hook"), noinline)) static int call_checked(void (*function)(void),
-                                                                    const void* argument) {
+static int call_checked(void (*function)(void), const void* argument) {
   for (uint32_t i = 0; i < kPreservedWords; ++i) call_frame.registers[i] = kUntouched + 977 * i;
   MARK(MACRO(LAYER_COUNT) + 1);
   const int status = call_on_stack(argument, function, stack_floor + kModelStackWords);

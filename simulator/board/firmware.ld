@@ -8,7 +8,8 @@ stack_ceiling = ORIGIN(STACK) + LENGTH(STACK);
 SECTIONS {
   .vectors : { KEEP(*(.vectors)) } > VECTORS
   .marks : { KEEP(*(.marks)) } > CODE
-  .hook : { *(.hook) } > CODE
+  .harness : { *-harness.c.o(.text .text.* .rodata .rodata.*) } > CODE
+  /* From here on, all is the model's, or library code that it calls. */
   .text : { *(.text .text.*) } > CODE
   .rodata : { *(.rodata .rodata.*) } > BULK
   .data : { *(.data .data.*) } > BULK

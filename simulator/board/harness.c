@@ -43,7 +43,7 @@ static int holds_junk(const uint8_t* start, uint32_t size) {
 // The start is aligned to `alignment` and to nothing larger, which is all that a user promises.
 static void* add_region(uint8_t* space, uint32_t size, uint32_t alignment, const char* complaint) {
   uint8_t* start = space + kGuardBytes;
-  while ((uintptr_t)start % (2 * alignment) != alignment) ++start;
+  while (((uintptr_t)start & (2 * alignment - 1)) != alignment) ++start;
   fill_with_junk(start - kGuardBytes, kGuardBytes);
   fill_with_junk(start, size);
   fill_with_junk(start + size, kGuardBytes);

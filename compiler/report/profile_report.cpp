@@ -1,0 +1,78 @@
+#include "compiler/report/profile_report.h"
+
+#include <nlohmann/json.hpp>
+
+#include "compiler/report/table.h"
+#include "simulator/timing.h"
+
+namespace thimble {
+namespace {
+
+double quotient(int64_t a, int64_t b) {
+  return b == 0 ? 0 : static_cast<double>(a) / static_cast<double>(b);
+}
+
+int64_t total_macs(const Profile& profile) {
+  int64_t macs = 0;
+  for (const FolderInfo::Layer& layer : profile.info.layers) macs += layer.macs;
+  return macs;
+}
+
+}  // namespace
+
+std::string profile_table(const Profile& profile) {
+  const int peak = peak_macs_per_cycle(profile.info.target);
+  Table table(
+      {"layer", "kernel", "MACs", "instructions", "est. cycles", "time", "MACs/cycle", "of peak"},
+      2);
+  const auto add = [&](const FolderInfo::Layer& layer, const Effort& effort) {
+    const double rate = quotient(layer.macs, effort.cycles);
+    table.add({layer.name, layer.kernel, with_commas(layer.macs), with_commas(effort.instructions),
+               with_commas(effort.cycles),
+               fmt::format("{:.1f}%", 100 * quotient(effort.cycles, profile.total.cycles)),
+               layer.macs > 0 ? fmt::format("{:.2f}", rate) : "",
+               layer.macs > 0 ? fmt::format("{:.0f}%", 100 * rate / peak) : ""});
+  };
+  Effort between = profile.total;
+  for (size_t i = 0; i < profile.layers.size(); ++i) {
+    const Effort& effort = profile.layers[i];
+    if (effort.instructions > 0) add(profile.info.layers[i], effort);
+    between = {between.instructions - effort.instructions, between.cycles - effort.cycles};
+  }
+  add({"(between layers)"}, between);
+  add({.name = "total", .macs = total_macs(profile)}, profile.total);
+  return fmt::format(
+      "{}\n{}: {} bytes of code, {} of constants, {} of stack. The peak is {} a cycle.\n"
+      "Instructions are exact. Cycles are an estimate, for memory without wait states.\n",
+      table.text(), profile.info.target, with_commas(profile.code_bytes),
+      with_commas(profile.constant_bytes), with_commas(profile.stack_bytes),
+      peak == 1 ? "1 MAC" : fmt::format("{} MACs", peak));
+}
+
+std::string profile_json(const Profile& profile) {
+  using Json = nlohmann::ordered_json;
+  const int peak = peak_macs_per_cycle(profile.info.target);
+  const auto figures = [&](Json object, int64_t macs, const Effort& effort) {
+    const double rate = quotient(macs, effort.cycles);
+    object.update({{"macs", macs},
+                   {"instructions", effort.instructions},
+                   {"estimated_cycles", effort.cycles},
+                   {"macs_per_cycle", rate},
+                   {"share_of_peak", rate / peak}});
+    return object;
+  };
+  Json result = figures({{"target", profile.info.target},
+                         {"code_bytes", profile.code_bytes},
+                         {"constant_bytes", profile.constant_bytes},
+                         {"stack_bytes", profile.stack_bytes}},
+                        total_macs(profile), profile.total);
+  Json& layers = result["layers"] = Json::array();
+  for (size_t i = 0; i < profile.layers.size(); ++i) {
+    const auto& [name, op, kernel, macs] = profile.info.layers[i];
+    layers.push_back(
+        figures({{"name", name}, {"op", op}, {"kernel", kernel}}, macs, profile.layers[i]));
+  }
+  return result.dump(1) + "\n";
+}
+
+}  // namespace thimble

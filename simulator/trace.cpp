@@ -1,0 +1,102 @@
+#include "simulator/trace.h"
+
+#include <sstream>
+
+#include "simulator/firmware.h"
+#include "simulator/timing.h"
+
+namespace thimble {
+namespace {
+
+constexpr const char* kBinutils = "binutils-arm-none-eabi";
+
+struct Section {
+  int64_t size = 0;
+  uint32_t address = 0;
+};
+
+std::map<std::string, Section> read_sections(const Toolchain& toolchain) {
+  std::map<std::string, Section> sections;
+  std::istringstream listing(
+      toolchain.run({"arm-none-eabi-size", "-A", Firmware::kImage}, kBinutils));
+  for (std::string line; std::getline(listing, line);) {
+    std::string name;
+    Section section;
+    if (std::istringstream(line) >> name >> section.size >> section.address) {
+      sections[name] = section;
+    }
+  }
+  return sections;
+}
+
+void issue_block(Pipeline& pipeline, const std::map<uint32_t, Instruction>& code, uint32_t address,
+                 int64_t length) {
+  for (; length > 0; --length) {
+    const auto found = code.find(address);
+    if (found == code.end()) user_error("objdump shows no instruction at {:#x}", address);
+    pipeline.issue(found->second);
+    address += found->second.size;
+  }
+}
+
+// Each block is timed in a pipeline that has just run the block before it.
+void add_trace(const std::string& trace, const std::map<uint32_t, Instruction>& code,
+               Profile& profile) {
+  std::istringstream lines(trace);
+  int layer = 0;
+  uint32_t from = 0;
+  uint32_t address = 0;
+  int64_t from_length = 0;
+  int64_t length = 0;
+  int64_t count = 0;
+  while (lines >> layer >> from >> from_length >> address >> length >> count) {
+    Pipeline pipeline(profile.info.target);
+    issue_block(pipeline, code, from, from_length);
+    const int64_t start = pipeline.cycles();
+    issue_block(pipeline, code, address, length);
+    const auto add_to = [&](Effort& effort) {
+      effort.instructions += count * length;
+      effort.cycles += count * (pipeline.cycles() - start);
+    };
+    add_to(profile.total);
+    if (layer >= 0) add_to(profile.layers.at(layer));
+  }
+}
+
+}  // namespace
+
+Profile trace_folder(const std::filesystem::path& folder, const FolderInfo& info, int64_t count,
+                     const std::function<Sample(int64_t index)>& sample_at,
+                     const SimulatorOptions& options) {
+  if (find_core(info.target) == nullptr) {
+    user_error("{} was compiled for the host; to profile it, compile it for a Cortex-M",
+               folder.string());
+  }
+  if (options.interrupts) user_error("--interrupts would spoil a profile; leave it out");
+  const Firmware firmware(folder, info, options, true);
+  const Toolchain& toolchain = firmware.toolchain();
+  toolchain.run({"gcc", "-O2", "-shared", "-fPIC", "trace_plugin.c", "-o", "trace.so"}, "gcc");
+  std::map<std::string, Section> sections = read_sections(toolchain);
+  const std::string plugin =
+      fmt::format("./trace.so,marks={},text={},layers={}", sections[".marks"].address,
+                  sections[".text"].address, info.layers.size());
+
+  Profile profile{.info = info,
+                  .layers = std::vector<Effort>(info.layers.size()),
+                  .code_bytes = sections[".text"].size,
+                  .constant_bytes = sections[".rodata"].size + sections[".data"].size,
+                  .stack_bytes = firmware.run(count, sample_at, {"-plugin", plugin}).stack_bytes};
+  const std::string listing =
+      toolchain.run({"arm-none-eabi-objdump", "-dz", "-m", "armv8.1-m.main", "-M", "reg-names-std",
+                     "-j", ".text", Firmware::kImage},
+                    kBinutils);
+  add_trace(read_file(firmware.work_folder() / "trace.txt"), parse_disassembly(listing), profile);
+  const auto average = [&](Effort& effort) {
+    effort = {effort.instructions / count, effort.cycles / count};
+  };
+  average(profile.total);
+  for (Effort& effort : profile.layers) average(effort);
+  return profile;
+}
+
+}  // namespace thimble
