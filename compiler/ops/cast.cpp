@@ -59,4 +59,8 @@ void Cast::evaluate_integer(Inputs inputs, Outputs outputs) const {
   outputs[0] = Array::from_integers(type, values);
 }
 
+std::optional<RowWindow> Cast::row_window(Types /*inputs*/, size_t /*input*/) const {
+  return RowWindow{};
+}
+
 }  // namespace thimble

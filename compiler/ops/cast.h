@@ -25,6 +25,7 @@ struct Cast final : Op {
   std::vector<TensorType> infer(Types inputs) const override;
   void evaluate_float(Inputs inputs, Outputs outputs) const override;
   void evaluate_integer(Inputs inputs, Outputs outputs) const override;
+  std::optional<RowWindow> row_window(Types inputs, size_t input) const override;
 };
 
 }  // namespace thimble

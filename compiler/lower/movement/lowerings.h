@@ -1,0 +1,19 @@
+#pragma once
+
+#include "compiler/lower/kernel.h"
+
+namespace thimble::movement {
+
+// StridedCopy, Transpose, Concat and Pad.
+Lowering lower_moves(const Layer& layer, InstructionSet set);
+// StridedUpdate, Gather and Scatter.
+Lowering lower_indexed(const Layer& layer, InstructionSet set);
+
+Lowering lower_compare(const Layer& layer);
+Lowering lower_where(const Layer& layer);
+
+// Cast and Convert.
+Lowering lower_conversion(const Layer& layer);
+Lowering lower_tuned_rescale(const Layer& layer, InstructionSet set);
+
+}  // namespace thimble::movement

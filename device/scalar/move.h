@@ -1,0 +1,171 @@
+#pragma once
+
+// Every operator that only moves bytes. The two innermost loops are a routine written for the
+// layer; what is here runs the loops around it.
+
+#include "nest.h"
+
+namespace thimble::scalar {
+
+// Moves `count` lines, at least one. It knows what a line is, and how far apart they lie.
+using Lines = void(const void* from, void* to, int32_t count);
+
+// The portable routine: a line is a byte.
+inline void copy_bytes(const void* from, void* to, int32_t count) {
+  for (int32_t i = 0; i < count; ++i) {
+    static_cast<uint8_t*>(to)[i] = static_cast<const uint8_t*>(from)[i];
+  }
+}
+
+// Offsets and strides are in bytes.
+struct Block {
+  Lines* lines;
+  int32_t count;
+  Nest nest;  // from, to
+};
+
+inline void move_block(const Block& block, const uint8_t* from, uint8_t* to, int32_t count) {
+  for_each_position<2>(block.nest,
+                       [&](const int32_t* at) { block.lines(from + at[0], to + at[1], count); });
+}
+
+// A block for each output row in [first_row, end_row). With a count of 0, each row is a line.
+struct Move {
+  static constexpr int32_t kFromFill = -1;
+  static constexpr int32_t kFromOutput = -2;
+
+  Block block;
+  int32_t source;  // an input's index, or one of the above
+  bool windowed;   // its pointer is at the first row that the call needs
+  int32_t first_row;
+  int32_t end_row;
+  int32_t from;
+  int32_t from_row_stride;
+  int32_t to;  // within a row
+};
+
+template <int N>
+struct Moves {
+  int32_t row_bytes;
+  int32_t rows_per_pass;
+  int32_t fill;  // the padding element, repeated
+  Move moves[N];
+};
+
+template <int N>
+inline void move_rows(const Moves<N>& p, const void* const* inputs, void* output, Rows rows) {
+  for (int32_t pass = rows.begin; pass < rows.end; pass += p.rows_per_pass) {
+    const int32_t pass_end = min(pass + p.rows_per_pass, rows.end);
+    for (const Move& move : p.moves) {
+      int32_t row = max(pass, move.first_row);
+      const int32_t end = min(pass_end, move.end_row);
+      if (row >= end) continue;
+      const void* source = &p.fill;
+      if (move.source != Move::kFromFill) source = move.source < 0 ? output : inputs[move.source];
+      const int32_t origin = move.windowed ? max(rows.begin, move.first_row) : move.first_row;
+      const uint8_t* const from = static_cast<const uint8_t*>(source) + move.from;
+      uint8_t* const to = static_cast<uint8_t*>(output) + move.to;
+      const bool rows_are_lines = move.block.count == 0;
+      do {
+        move_block(move.block, from + (row - origin) * move.from_row_stride,
+                   to + (row - rows.begin) * p.row_bytes,
+                   rows_are_lines ? end - row : move.block.count);
+      } while (!rows_are_lines && ++row < end);
+    }
+  }
+}
+
+template <int N>
+inline void move(const Moves<N>& p, const void* const* inputs, void* output) {
+  move_rows(p, inputs, output, {0, 1});
+}
+
+// Nothing to do if the output already lies on the data.
+inline void keep_data(const Block& whole, const void* data, void* output) {
+  if (data == output || whole.count == 0) return;
+  move_block(whole, static_cast<const uint8_t*>(data), static_cast<uint8_t*>(output), whole.count);
+}
+
+struct Update {
+  Block whole;
+  Block part;
+  int32_t to;
+};
+
+inline void update(const Update& p, const void* data, const void* updates, void* output) {
+  keep_data(p.whole, data, output);
+  if (p.part.count == 0) return;
+  move_block(p.part, static_cast<const uint8_t*>(updates), static_cast<uint8_t*>(output) + p.to,
+             p.part.count);
+}
+
+struct Indices {
+  int32_t count;
+  int32_t lowest;
+  int32_t extent;
+  int32_t stride;
+};
+
+inline bool all_in_range(const Indices& p, const int32_t* indices) {
+  for (int32_t i = 0; i < p.count; ++i) {
+    if (indices[i] < p.lowest || indices[i] >= p.extent) return false;
+  }
+  return true;
+}
+
+inline int32_t offset_of(const Indices& p, int32_t index) {
+  return (index < 0 ? index + p.extent : index) * p.stride;
+}
+
+struct Gather {
+  Indices indices;
+  Block slice;
+};
+
+inline int gather(const Gather& p, const void* data, const int32_t* indices, void* output) {
+  if (!all_in_range(p.indices, indices)) return 1;
+  for (int32_t i = 0; p.slice.count != 0 && i < p.indices.count; ++i) {
+    move_block(p.slice, static_cast<const uint8_t*>(data) + offset_of(p.indices, indices[i]),
+               static_cast<uint8_t*>(output) + i * p.indices.stride, p.slice.count);
+  }
+  return 0;
+}
+
+struct Scatter {
+  Indices indices;
+  Block slice;
+  Block whole;
+};
+
+// The data may be a model's state, so nothing is written unless every index is in range.
+inline int scatter(const Scatter& p, const void* data, const int32_t* indices, const void* updates,
+                   void* output) {
+  if (!all_in_range(p.indices, indices)) return 1;
+  if (p.slice.count == 0) return 0;
+  keep_data(p.whole, data, output);
+  for (int32_t i = 0; i < p.indices.count; ++i) {
+    move_block(p.slice, static_cast<const uint8_t*>(updates) + i * p.indices.stride,
+               static_cast<uint8_t*>(output) + offset_of(p.indices, indices[i]), p.slice.count);
+  }
+  return 0;
+}
+
+// An index for each output element. Strides are in elements.
+struct GatherElements {
+  Indices indices;
+  Broadcast<1> data;
+};
+
+template <typename T>
+inline int gather_elements(const GatherElements& p, const T* data, const int32_t* indices,
+                           T* output) {
+  if (!all_in_range(p.indices, indices)) return 1;
+  for_each_position<1>(p.data.outer, [&](const int32_t* at) {
+    for (int32_t i = 0; i < p.data.count; ++i) {
+      *output++ = data[at[0] + i * p.data.strides[0] + offset_of(p.indices, *indices++)];
+    }
+  });
+  return 0;
+}
+
+}  // namespace thimble::scalar
