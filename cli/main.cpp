@@ -33,9 +33,9 @@ void add_flag(CLI::App& app, const Flag& flag) {
 
 int dispatch(int argc, char** argv) {
   Arguments arguments(terminal_observer());
-  const std::vector<Subcommand> subcommands{compile_command(arguments), run_command(arguments),
-                                            evaluate_command(arguments), profile_command(arguments),
-                                            inspect_command(arguments)};
+  const std::vector<Subcommand> subcommands{
+      compile_command(arguments),  run_command(arguments),     validate_command(arguments),
+      evaluate_command(arguments), profile_command(arguments), inspect_command(arguments)};
   CLI::App app("Compiles a neural network into integer code for Arm Cortex-M.", "thimble");
   app.set_version_flag("--version", fmt::format("thimble {}", version()));
   app.require_subcommand(0, 1);

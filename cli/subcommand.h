@@ -40,6 +40,7 @@ struct Arguments : Settings {
 
 Subcommand compile_command(Arguments& arguments);
 Subcommand run_command(Arguments& arguments);
+Subcommand validate_command(Arguments& arguments);
 Subcommand evaluate_command(Arguments& arguments);
 Subcommand profile_command(Arguments& arguments);
 Subcommand inspect_command(Arguments& arguments);

@@ -6,7 +6,16 @@
 
 namespace thimble {
 
-std::string Lstm::attributes() const { return reverse ? "reverse" : ""; }
+int32_t Lstm::cell_limit() const {
+  if (!(cell_clip > 0)) return recurrent::kLimit;
+  return static_cast<int32_t>(
+      std::min<double>(std::round(cell_clip * recurrent::kOne), recurrent::kLimit));
+}
+
+std::string Lstm::attributes() const {
+  return (reverse ? "reverse" : "forward") +
+         (cell_clip > 0 ? fmt::format(" cell_clip={}", cell_clip) : "");
+}
 
 std::vector<TensorType> Lstm::infer(Types inputs) const {
   THIMBLE_ASSERT(inputs.size() == 6);
@@ -34,6 +43,7 @@ void Lstm::evaluate_float(Inputs inputs, Outputs outputs) const {
         project(inputs[4], h, project(inputs[3], x, inputs[5].values<float>()));
     for (int64_t j = 0; j < n; ++j) {
       c[j] = sigmoid(a[n + j]) * c[j] + sigmoid(a[j]) * std::tanh(a[2 * n + j]);
+      if (cell_clip > 0) c[j] = std::clamp(c[j], -cell_clip, cell_clip);
       h[j] = sigmoid(a[3 * n + j]) * std::tanh(c[j]);
     }
   };
@@ -45,6 +55,7 @@ void Lstm::evaluate_integer(Inputs inputs, Outputs outputs) const {
   const int64_t n = sizes(inputs).hidden;
   const TensorType& h0 = inputs[1].type();
   const int bits = headroom(h0);
+  const int32_t limit = cell_limit();
   const Array bias = to_float(inputs[5]);
   const Projection from_x(inputs[3], bias.values<float>(), inputs[0].type().scale(), n);
   const Projection from_h(inputs[4], {}, state_scale(0, h0), n);
@@ -55,8 +66,7 @@ void Lstm::evaluate_integer(Inputs inputs, Outputs outputs) const {
     std::vector<int32_t> a = from_x.apply(x);
     std::ranges::transform(a, from_h.apply(h), a.begin(), std::plus());
     for (int64_t j = 0; j < n; ++j) {
-      c[j] =
-          std::clamp(gated(a[n + j], c[j]) + gated(a[j], tanh_q15(a[2 * n + j])), -kLimit, kLimit);
+      c[j] = std::clamp(gated(a[n + j], c[j]) + gated(a[j], tanh_q15(a[2 * n + j])), -limit, limit);
       h[j] = narrowed(gated(a[3 * n + j], tanh_q15(c[j])), bits);
     }
   };

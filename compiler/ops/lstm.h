@@ -12,6 +12,10 @@ struct Lstm final : Op {
   static constexpr int64_t kGates = 4;
 
   bool reverse = false;
+  float cell_clip = 0;  // if positive, bounds the magnitude of c after each update
+
+  // The same bound in Q15.
+  int32_t cell_limit() const;
 
   std::string_view name() const override { return "lstm"; }
   std::string attributes() const override;

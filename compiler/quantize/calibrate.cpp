@@ -1,12 +1,11 @@
 #include "compiler/quantize/calibrate.h"
 
 #include <algorithm>
-#include <cmath>
 #include <mutex>
 
 #include "compiler/ops/softmax.h"
 #include "compiler/ops/support/evaluate.h"
-#include "compiler/quantize/parallel.h"
+#include "compiler/quantize/visibility.h"
 
 namespace thimble {
 namespace {
@@ -14,19 +13,6 @@ namespace {
 constexpr int64_t kFewSamples = 16;
 // exp(-12) is under half a step of a 16-bit probability.
 constexpr float kSoftmaxDepth = 12;
-
-// The softmax, if any, that alone reads each tensor.
-std::vector<const Node*> softmax_readers(const Graph& graph) {
-  const Uses uses(graph);
-  std::vector<const Node*> readers(graph.tensors.size());
-  for (const Node& node : graph.nodes) {
-    const auto* softmax = node.as<Softmax>();
-    if (softmax && !softmax->log && softmax->beta > 0 && uses.sole_reader(node.inputs[0])) {
-      readers[node.inputs[0]] = &node;
-    }
-  }
-  return readers;
-}
 
 // Logits far below the largest of their row all give 0, so they need not stretch the range.
 Array raised_logits(Array logits, float beta) {
@@ -68,61 +54,32 @@ void warn_of_poor_data(const Graph& graph, const FloatSamples& samples,
 
 }  // namespace
 
-FloatSamples::FloatSamples(const Graph& source, const Dataset& data)
-    : data_(data), buffers_(source.buffers(source.inputs)) {}
-
-Sample FloatSamples::at(int64_t index) const {
-  Sample sample = data_.at(index);
-  for (size_t i = 0; i < sample.size(); ++i) {
-    if (sample[i].type().is_float()) {
-      for (const float value : sample[i].values<float>()) {
-        if (std::isfinite(value)) continue;
-        user_error("sample {} holds {} in input '{}'; remove or mend that sample", index,
-                   std::isnan(value) ? "NaN" : "an infinity", buffers_[i].name);
-      }
-    }
-    Buffer buffer = buffers_[i];
-    if (sample[i].type().is_float()) buffer.type = {DType::Float32, buffer.type.shape};
-    sample[i] = buffer.from_source(sample[i]);
-    if (buffer.type.is_quantized()) sample[i] = to_float(sample[i]);
-  }
-  return sample;
-}
-
 std::vector<Histogram> calibrate(const Graph& graph, const FloatSamples& samples, int threads,
                                  const Observer& observer) {
-  if (samples.size() == 0) user_error("the calibration data holds no samples");
-  const std::vector<const Node*> softmaxes = softmax_readers(graph);
+  const Uses uses(graph);
+  std::vector<const Softmax*> softmaxes(graph.tensors.size());
+  for (const Node& node : graph.nodes) {
+    if (ignores_low_logits(uses, node)) softmaxes[node.inputs[0]] = node.as<Softmax>();
+  }
   std::vector<Histogram> histograms(graph.tensors.size());
   std::vector<std::mutex> locks(graph.tensors.size());
-  const auto run = [&](Interpreter& interpreter, int64_t index) {
+  const auto run = [&](int64_t index, std::span<Interpreter> interpreters) {
     const Sample sample = samples.at(index);
     const auto watch = [&](TensorId id, const Array& value) {
       if (!value.type().is_float()) return;
-      // With a mask, the largest logit of a row may be one that takes no part.
-      const bool raise = softmaxes[id] && softmaxes[id]->inputs.size() == 1;
-      const Array seen = raise ? raised_logits(value, softmaxes[id]->as<Softmax>()->beta) : value;
+      const Array seen = softmaxes[id] ? raised_logits(value, softmaxes[id]->beta) : value;
       const std::scoped_lock lock(locks[id]);
       histograms[id].add(seen.values<float>());
     };
     try {
-      interpreter.run(sample, watch);
+      interpreters[0].run(sample, watch);
     } catch (const UserError& error) {
       user_error("calibration sample {}: {}", index, error.what());
     }
   };
 
-  // The samples of a model with state are consecutive steps.
-  const bool in_order = !graph.states.empty();
-  Interpreter stepper(graph);
-  parallel_for(
-      samples.size(), in_order ? 1 : threads,
-      [&](int64_t index) {
-        if (in_order) return run(stepper, index);
-        Interpreter own = stepper;
-        run(own, index);
-      },
-      [&](int64_t done) { observer.progress("calibrating", done, samples.size()); });
+  for_each_sample({&graph}, samples.size(), threads, run,
+                  [&](int64_t done) { observer.progress("calibrating", done, samples.size()); });
   warn_of_poor_data(graph, samples, histograms, observer);
   return histograms;
 }

@@ -54,7 +54,7 @@ class Clusterer {
     for (size_t index = 0; index < graph_.nodes.size(); ++index) join_chain(index);
     for (size_t index = 0; index < graph_.nodes.size(); ++index) join_meeting(index);
 
-    Encodings result;
+    Encodings result{.visible = visible_};
     for (const Tensor& tensor : graph_.tensors) result.types.push_back(tensor.type);
     result.narrowed.resize(graph_.tensors.size());
     for (const Port& port : graph_.inputs) encode(port.tensor, 0, result);

@@ -13,6 +13,7 @@ struct Encodings {
   std::vector<TensorType> types;  // by tensor; constants keep the type that they had
   // For a 16-bit tensor, what a layer with 8 bits reads instead.
   std::vector<Quantization> narrowed;
+  std::vector<Interval> visible;  // see visible_intervals()
 };
 
 // An edge is left out of its cluster, and so requantized, where the two ends differ in width or in

@@ -8,8 +8,6 @@
 namespace thimble {
 namespace {
 
-bool is_recurrent(const Node& node) { return node.as<Lstm>() || node.as<Gru>(); }
-
 class WidthAssigner {
  public:
   WidthAssigner(const Prepared& model, const Wishes& wishes)
@@ -128,6 +126,8 @@ bool follows_neighbours(const Graph& graph, const Node& node) {
   }
   return false;
 }
+
+bool is_recurrent(const Node& node) { return node.as<Lstm>() || node.as<Gru>(); }
 
 bool mixes_widths(const Node& node) { return is_requantize(node) || is_recurrent(node); }
 

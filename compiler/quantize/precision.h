@@ -16,6 +16,8 @@ struct Widths {
 // Whether the node rescales nothing, so that it can take its width from its neighbours.
 bool follows_neighbours(const Graph& graph, const Node& node);
 
+bool is_recurrent(const Node& node);
+
 // Whether the node takes operands of either width, whatever its output has.
 bool mixes_widths(const Node& node);
 

@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "compiler/ops/compare.h"
+#include "compiler/ops/convert.h"
 #include "compiler/ops/fake_quantize.h"
 #include "compiler/ops/pointwise.h"
+#include "compiler/quantize/weights.h"
 
 namespace thimble {
 namespace {
@@ -31,20 +33,18 @@ void check_constants(const Graph& graph, const Node& node) {
 }
 
 void release_unusable_weights(Graph& graph, Node& node, const Observer& observer) {
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Tensor tensor = graph[node.inputs[i]];
-    const auto& given = tensor.type.quantization;
-    if (node.op->role(i) != InputRole::Weight || !tensor.constant || !given) continue;
-    if (tensor.type.dtype == DType::Int8 && given->zero_point == 0 &&
-        (!given->per_channel() || given->axis == 0)) {
-      continue;
-    }
-    observer.warning(
-        fmt::format("layer '{}': its weights ({}) are quantized again, as symmetric int8 with a "
-                    "scale for each output channel",
-                    node.name, to_string(tensor.type)));
-    node.inputs[i] = graph.add_constant(tensor.name, to_float(*tensor.constant));
+  if (!is_weighted(graph, node)) return;
+  const Tensor weights = graph[node.inputs[1]];
+  const auto& given = weights.type.quantization;
+  if (!given || (weights.type.dtype == DType::Int8 && given->zero_point == 0 &&
+                 (!given->per_channel() || given->axis == 0))) {
+    return;
   }
+  observer.warning(
+      fmt::format("layer '{}': its weights ({}) are quantized again, as symmetric int8 with a "
+                  "scale for each output channel",
+                  node.name, to_string(weights.type)));
+  node.inputs[1] = graph.add_constant(weights.name, to_float(*weights.constant));
 }
 
 OpPtr requantizer_for(const FakeQuantize& fake) {
@@ -71,17 +71,21 @@ Prepared prepare(const Graph& source, const Observer& observer) {
                                                      : std::nullopt);
   }
   const Uses uses(source);
-  const auto is_fake = [&](int reader) { return source.nodes[reader].as<FakeQuantize>(); };
+  const auto rounds = [](const Node& node) {
+    return node.as<FakeQuantize>() || node.as<Convert>();
+  };
+  const auto reader_rounds = [&](int reader) { return rounds(source.nodes[reader]); };
   for (Node& node : graph.nodes) {
+    if (!rounds(node)) continue;
     const auto* fake = node.as<FakeQuantize>();
-    if (!fake) continue;
     const TensorId input = node.inputs[0];
-    const TensorType type{fake->dtype, graph[input].type.shape, fake->quantization};
-    result.pins[node.output()] = {type};
-    if (!result.pins[input] && std::ranges::all_of(uses.readers(input), is_fake)) {
-      result.pins[input] = {type, true};
+    std::optional<Pin>& pin = result.pins[node.output()];
+    if (fake) pin = Pin{{fake->dtype, graph[input].type.shape, fake->quantization}};
+    if (!pin) pin = result.pins[input];
+    if (pin && !result.pins[input] && std::ranges::all_of(uses.readers(input), reader_rounds)) {
+      result.pins[input] = Pin{pin->type, true};
     }
-    node.op = requantizer_for(*fake);
+    node.op = fake ? requantizer_for(*fake) : make_op(Pointwise{});
   }
   return result;
 }

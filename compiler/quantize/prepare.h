@@ -17,7 +17,7 @@ struct Pin {
 
 // The source graph, with its ids, ready to be given types.
 struct Prepared {
-  // Each FakeQuantize has become a Pointwise that requantizes.
+  // Each FakeQuantize and Convert has become a Pointwise that requantizes.
   Graph graph;
   std::vector<std::optional<Pin>> pins;  // by tensor
 };

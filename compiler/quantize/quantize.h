@@ -28,6 +28,7 @@ struct Quantized {
   // The float model that `graph` approximates tensor by tensor. Its outputs are the source's, but
   // channels in between may be rescaled.
   Graph reference;
+  std::vector<Interval> visible;  // by tensor of `reference`: see visible_intervals()
   std::optional<Widening> widening;
 };
 

@@ -7,6 +7,7 @@
 #include "compiler/ops/pointwise.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/resize.h"
+#include "compiler/ops/softmax.h"
 #include "compiler/ops/support/evaluate.h"
 
 namespace thimble {
@@ -49,6 +50,13 @@ bool only_selects(const Node& node) {
   return true;
 }
 
+bool ignores_low_logits(const Uses& uses, const Node& node) {
+  // With a mask, the largest logit of a row may be one that takes no part.
+  const auto* softmax = node.as<Softmax>();
+  return softmax && !softmax->log && softmax->beta > 0 && node.inputs.size() == 1 &&
+         uses.sole_reader(node.inputs[0]);
+}
+
 std::vector<Interval> visible_intervals(const Graph& graph, const std::vector<Histogram>& seen,
                                         const std::vector<DType>& widths) {
   const Uses uses(graph);
@@ -63,6 +71,8 @@ std::vector<Interval> visible_intervals(const Graph& graph, const std::vector<Hi
       if (node.as<Pointwise>()) {
         part = visible_to_function(*node.op, seen[id].extent(), visible[node.output()],
                                    widths[node.output()]);
+      } else if (ignores_low_logits(uses, node) && !seen[id].extent().empty()) {
+        part.low = seen[id].extent().low;  // calibration has left out those far below
       } else if (node.op->role(i) == InputRole::Shared && only_selects(node)) {
         part = visible[node.output()];
       }

@@ -11,6 +11,9 @@ namespace thimble {
 // copies and maxima, but not for averages.
 bool only_selects(const Node& node);
 
+// Whether the node is a softmax whose logits matter only near the largest of their row.
+bool ignores_low_logits(const Uses& uses, const Node& node);
+
 // For each tensor, the interval outside which no reader tells its values from the nearer end: what
 // a clamp lets through, or where a sigmoid has not yet saturated. `widths` holds the integer type
 // of each tensor, which says how fine a difference still shows.

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/ops/conv2d.h"
+#include "compiler/ops/linear.h"
+#include "compiler/ops/transposed_conv2d.h"
 #include "compiler/quantize/ranges.h"
 
 namespace thimble {
@@ -34,9 +37,16 @@ std::vector<RowSize> row_sizes(const Array& weights) {
 }  // namespace
 
 bool is_weighted(const Graph& graph, const Node& node) {
-  return node.inputs.size() == 3 && node.op->role(1) == InputRole::Weight &&
-         node.op->role(2) == InputRole::Bias && graph[node.inputs[1]].constant &&
-         graph[node.inputs[2]].constant;
+  return (node.as<Conv2d>() || node.as<TransposedConv2d>() || node.as<Linear>()) &&
+         graph[node.inputs[1]].constant && graph[node.inputs[2]].constant;
+}
+
+WeightedGeometry geometry(const Node& node) {
+  if (const auto* conv = node.as<Conv2d>()) return {conv->window, conv->groups, conv->clamp};
+  if (const auto* conv = node.as<TransposedConv2d>()) {
+    return {conv->window, conv->groups, conv->clamp, true};
+  }
+  return {.clamp = node.as<Linear>()->clamp};
 }
 
 Interval finite_extent(const Array& constant) {

@@ -1,17 +1,29 @@
 #pragma once
 
-// The constants of layers whose inputs are x, weights [O, ...] and a bias [O].
+// The constants of convolutions and linear layers, whose inputs are x, weights [O, ...] and a bias
+// [O].
 
 #include <span>
 #include <vector>
 
 #include "compiler/ir/graph.h"
+#include "compiler/ops/support/clamp.h"
+#include "compiler/ops/support/window.h"
 #include "compiler/quantize/options.h"
 
 namespace thimble {
 
 // Whether the node is such a layer, and its weights and bias are known.
 bool is_weighted(const Graph& graph, const Node& node);
+
+// A linear layer has the defaults: a window of one tap.
+struct WeightedGeometry {
+  Window window;
+  int64_t groups = 1;
+  Clamp clamp;
+  bool transposed = false;
+};
+WeightedGeometry geometry(const Node& node);
 
 Interval finite_extent(const Array& constant);
 

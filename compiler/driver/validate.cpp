@@ -1,0 +1,257 @@
+#include "compiler/driver/validate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "compiler/data/csv.h"
+#include "compiler/data/files.h"
+#include "compiler/quantize/ranges.h"
+
+namespace thimble {
+namespace {
+
+// Layer by layer, each sample costs three more runs; this many give steady figures.
+int64_t samples_to_diagnose(const Graph& graph, int64_t available) {
+  constexpr int64_t kMacs = 20'000'000'000;
+  return std::min(available, std::clamp<int64_t>(kMacs / (total_macs(graph) + 1), 8, 500));
+}
+
+// The outputs of one form of the model, by sample.
+using Results = std::vector<Sample>;
+
+struct InputSpread {
+  Interval extent;
+  int64_t clipped = 0;
+  int64_t values = 0;
+};
+
+void warn_of_spread(const std::string& name, const TensorType& type, const InputSpread& seen,
+                    const Observer& observer) {
+  const Interval room = representable(type);
+  const double share = static_cast<double>(seen.clipped) / static_cast<double>(seen.values);
+  std::string finding;
+  if (share > 0.05 || (share > 0 && room.hull(seen.extent).width() > 4 * room.width())) {
+    finding = fmt::format("far outside it, and {:.3g}% of its values are clipped", 100 * share);
+  } else if (seen.extent.width() < 8 * type.scale() || seen.extent.width() < room.width() / 100) {
+    finding = "in a small part of it";
+  } else {
+    return;
+  }
+  observer.warning(fmt::format(
+      "input '{}' is calibrated for {:.4g} to {:.4g}, but the validation data runs from {:.4g} "
+      "to {:.4g}, {}; scale both sets of data alike",
+      name, room.low, room.high, seen.extent.low, seen.extent.high, finding));
+}
+
+// Warns of inputs that the calibration has not prepared the model for.
+void check_input_ranges(const Quantized& model, const FloatSamples& samples,
+                        const Observer& observer) {
+  std::vector<InputSpread> seen(model.graph.inputs.size());
+  for (int64_t index = 0; index < samples.size(); ++index) {
+    const Sample sample = samples.at(index);
+    for (size_t i = 0; i < seen.size(); ++i) {
+      const TensorId id = model.graph.inputs[i].tensor;
+      if (!model.graph[id].type.is_quantized()) continue;
+      for (const float value : sample[i].values<float>()) {
+        seen[i].extent = seen[i].extent.hull({value, value});
+      }
+      seen[i].clipped += count_clipped(sample[i], model.graph[id].type, model.visible[id]);
+      seen[i].values += sample[i].size();
+    }
+  }
+  for (size_t i = 0; i < seen.size(); ++i) {
+    const Port& port = model.graph.inputs[i];
+    if (seen[i].values > 0)
+      warn_of_spread(port.name, model.graph[port.tensor].type, seen[i], observer);
+  }
+}
+
+// Reads a class from the first output: an index, a row of scores, or one score for two classes.
+class Classifier {
+ public:
+  explicit Classifier(const Results& in_float) : type_(in_float.front().front().type()) {
+    const auto is_probability = [](const Sample& outputs) {
+      const float score = to_float(outputs.front()).values<float>().front();
+      return score >= 0 && score <= 1;
+    };
+    if (type_.elements() == 1 && std::ranges::all_of(in_float, is_probability)) threshold_ = 0.5F;
+  }
+
+  bool is_row() const {
+    return type_.is_real() && type_.elements() > 1 &&
+           std::ranges::max(type_.shape) == type_.elements();
+  }
+
+  void check(const std::vector<int64_t>& labels) const {
+    if (!is_row() && type_.elements() != 1) {
+      user_error("labels need a first output that is a class or a row of scores, but it is {}",
+                 to_string(type_.shape));
+    }
+    const int64_t classes = type_.is_real() ? std::max<int64_t>(type_.elements(), 2) : INT32_MAX;
+    for (size_t i = 0; i < labels.size(); ++i) {
+      if (labels[i] >= 0 && labels[i] < classes) continue;
+      user_error("sample {} has the label {}, but the model's classes are 0 to {}", i, labels[i],
+                 classes - 1);
+    }
+  }
+
+  std::vector<int64_t> classes(const Results& results) const {
+    std::vector<int64_t> found;
+    for (const Sample& outputs : results) {
+      const Array reals = to_float(outputs.front());
+      const std::span<const float> scores = reals.values<float>();
+      found.push_back(!type_.is_real()    ? outputs.front().integers().front()
+                      : scores.size() > 1 ? std::ranges::max_element(scores) - scores.begin()
+                                          : int64_t{scores.front() > threshold_});
+    }
+    return found;
+  }
+
+  int64_t count_correct(const Results& results, const std::vector<int64_t>& truth) const {
+    return std::inner_product(truth.begin(), truth.end(), classes(results).begin(), int64_t{0},
+                              std::plus(), std::equal_to());
+  }
+
+ private:
+  TensorType type_;
+  float threshold_ = 0;
+};
+
+int64_t differing_bytes(const Array& a, const Array& b) {
+  return std::inner_product(a.bytes().begin(), a.bytes().end(), b.bytes().begin(), int64_t{0},
+                            std::plus(), std::not_equal_to());
+}
+
+// Builds the model again with every layer's output as an output, and finds the first wrong one.
+void locate(Divergence& divergence, const Program& program, CompileOptions options,
+            const std::vector<Sample>& samples, const Device& device) {
+  Graph graph = program.graph;
+  std::vector<size_t> writers;
+  graph.outputs.clear();
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    for (const TensorId id : graph.nodes[index].outputs) {
+      graph.outputs.push_back({{fmt::format("layer_{}", writers.size())}, id});
+      writers.push_back(index);
+    }
+  }
+  options.memory = {};
+  const Program exposed = lower_graph(std::move(graph), options);
+  const auto last = samples.begin() + divergence.sample;
+  const std::vector<Sample> steps(exposed.graph.states.empty() ? last : samples.begin(), last + 1);
+  const Results actual = device(exposed, steps);
+  Interpreter reference(exposed.graph);
+  for (size_t step = 0; step < steps.size(); ++step) {
+    const Sample expected = reference.run(steps[step]);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      if (differing_bytes(expected[i], actual[step][i]) == 0) continue;
+      const auto& choice = exposed.choices[writers[i]];
+      divergence.layer = exposed.graph.nodes[writers[i]].name;
+      divergence.kernel = choice ? choice->name : "a view";
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+Device simulated_device(SimulatorOptions options) {
+  return
+      [options = std::move(options)](const Program& program, const std::vector<Sample>& samples) {
+        const TemporaryFolder folder;
+        for (const auto& [name, text] : generate_files({.program = program})) {
+          write_file(folder / name, text);
+        }
+        return simulate(folder.path(), read_folder_info(folder.path()), samples, options);
+      };
+}
+
+std::vector<int64_t> read_labels(const std::filesystem::path& path, const Observer& observer) {
+  const std::vector<StoredArray> arrays =
+      is_csv(path) ? std::vector{read_csv(path, observer)} : open_arrays(path);
+  const Shape shape = arrays.size() == 1 ? arrays[0].shape : Shape{0};
+  if (element_count(shape) == 0 || element_count(shape) > kMaxElements) {
+    user_error("{} should hold one array, with a label for each sample", path.string());
+  }
+  const std::vector<double> values = arrays[0].read(0, element_count(shape));
+  const int64_t width = shape.size() < 2 ? 1 : std::ssize(values) / shape[0];
+  const auto is_one_hot = [&](std::span<const double> row) {
+    return std::ranges::count(row, 1) == 1 && std::ranges::count(row, 0) == width - 1;
+  };
+  // A lone row is a list of labels, unless it is one-hot.
+  const bool one_hot = width > 1 && (shape[0] > 1 || is_one_hot(values));
+  std::vector<int64_t> labels;
+  for (int64_t start = 0; start < std::ssize(values); start += one_hot ? width : 1) {
+    const std::span<const double> row = std::span(values).subspan(start, one_hot ? width : 1);
+    if (one_hot ? !is_one_hot(row)
+                : !(std::abs(row[0]) < INT32_MAX) || row[0] != std::trunc(row[0])) {
+      user_error("{}: the label of sample {} is neither a whole number nor a one-hot row",
+                 path.string(), labels.size());
+    }
+    labels.push_back(one_hot ? std::ranges::find(row, 1) - row.begin() : std::llround(row[0]));
+  }
+  return labels;
+}
+
+Validation validate(const Compilation& compilation, const CompileOptions& options,
+                    const DataSource& inputs, const std::vector<int64_t>& labels,
+                    const Device& device) {
+  const Graph& graph = compilation.program.graph;
+  const std::unique_ptr<Dataset> data = inputs(graph.buffers(graph.inputs));
+  const FloatSamples samples(graph, *data);
+  const int64_t count = samples.size();
+  if (count == 0) user_error("the validation data holds no samples");
+  if (!labels.empty() && std::ssize(labels) != count) {
+    user_error("there are {} labels for {} samples; give one for each", labels.size(), count);
+  }
+  check_input_ranges(compilation.quantized, samples, options.observer);
+
+  const Graph float_graph = dequantized(compilation.source);
+  std::vector<Sample> codes(count);
+  Results in_float(count);
+  Results reference(count);
+  for_each_sample(
+      {&float_graph, &graph}, count, options.quantize.threads,
+      [&](int64_t index, std::span<Interpreter> interpreters) {
+        const Sample sample = samples.at(index);
+        codes[index] = as_inputs_of(graph, sample);
+        in_float[index] = interpreters[0].run(sample);
+        reference[index] = interpreters[1].run(codes[index]);
+      },
+      [&](int64_t done) { options.observer.progress("running the references", done, count); });
+  const Classifier classifier(in_float);
+  if (!labels.empty()) classifier.check(labels);
+  const Results on_device = device(compilation.program, codes);
+
+  Validation result{.samples = count};
+  for (const Port& port : graph.outputs) result.outputs.push_back({port.name});
+  for (int64_t index = 0; index < count; ++index) {
+    for (size_t i = 0; i < result.outputs.size(); ++i) {
+      result.outputs[i].reference += Noise::between(in_float[index][i], reference[index][i]);
+      result.outputs[i].device += Noise::between(in_float[index][i], on_device[index][i]);
+      result.output_bytes += reference[index][i].type().bytes();
+      const int64_t wrong = differing_bytes(reference[index][i], on_device[index][i]);
+      if (wrong == 0) continue;
+      if (!result.divergence) result.divergence = {.sample = index};
+      result.divergence->bytes += wrong;
+    }
+  }
+  if (result.divergence) locate(*result.divergence, compilation.program, options, codes, device);
+
+  const auto score = [&](const std::vector<int64_t>& truth) {
+    return Correct{classifier.count_correct(in_float, truth),
+                   classifier.count_correct(reference, truth),
+                   classifier.count_correct(on_device, truth)};
+  };
+  if (!labels.empty()) result.accuracy = score(labels);
+  if (classifier.is_row()) result.agreement = score(classifier.classes(in_float));
+
+  result.diagnosed_samples = samples_to_diagnose(graph, count);
+  result.layers = diagnose(
+      compilation.quantized, [&](int64_t index) { return samples.at(index); },
+      result.diagnosed_samples, options.quantize.threads, options.observer);
+  return result;
+}
+
+}  // namespace thimble

@@ -1,0 +1,63 @@
+#pragma once
+
+// Compares three forms of a model: in float, on the integer reference, and as generated code.
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/driver/compile.h"
+#include "compiler/quantize/diagnose.h"
+#include "simulator/simulator.h"
+
+namespace thimble {
+
+// Runs a program's generated code on samples, in order.
+using Device = std::function<std::vector<Sample>(const Program&, const std::vector<Sample>&)>;
+
+Device simulated_device(SimulatorOptions options = {});
+
+struct OutputError {
+  std::string name;
+  Noise reference;  // both against the float model
+  Noise device;
+};
+
+// How many samples each form puts in the class that the labels, or else the float model, give.
+struct Correct {
+  int64_t in_float = 0;
+  int64_t reference = 0;
+  int64_t device = 0;
+};
+
+struct Divergence {
+  int64_t bytes = 0;   // of the outputs of all samples
+  int64_t sample = 0;  // the first that differs
+  // The first layer that differs, with its kernel. There is none if all agree once their outputs
+  // are kept apart in memory.
+  std::optional<std::string> layer;
+  std::string kernel;
+};
+
+struct Validation {
+  int64_t samples = 0;
+  std::vector<OutputError> outputs;
+  std::optional<Correct> accuracy;   // given labels
+  std::optional<Correct> agreement;  // if the first output looks like a row of class scores
+  int64_t output_bytes = 0;
+  std::optional<Divergence> divergence;  // between the device and the reference
+  std::vector<LayerError> layers;
+  int64_t diagnosed_samples = 0;  // the first of `samples`
+};
+
+// Classes as whole numbers, or as one-hot rows, in a .npy, .npz or .csv file.
+std::vector<int64_t> read_labels(const std::filesystem::path& path, const Observer& observer);
+
+// `options` are those of the compilation. `labels` holds a class for each sample, or is empty.
+Validation validate(const Compilation& compilation, const CompileOptions& options,
+                    const DataSource& inputs, const std::vector<int64_t>& labels,
+                    const Device& device);
+
+}  // namespace thimble

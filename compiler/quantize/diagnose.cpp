@@ -1,0 +1,119 @@
+#include "compiler/quantize/diagnose.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "compiler/ops/support/evaluate.h"
+#include "compiler/quantize/precision.h"
+#include "compiler/quantize/ranges.h"
+#include "compiler/quantize/visibility.h"
+
+namespace thimble {
+namespace {
+
+using Values = std::map<TensorId, Array>;
+
+Values run_keeping_all(Interpreter& interpreter, const Sample& inputs) {
+  Values values;
+  interpreter.run(inputs, [&](TensorId id, const Array& value) { values.emplace(id, value); });
+  return values;
+}
+
+class Diagnosis {
+ public:
+  explicit Diagnosis(const Quantized& model) : model_(model), reference_(model.reference) {
+    const Uses uses(model.graph);
+    for (const Port& port : reference_.inputs) add_row(port.name, "input", port.tensor, nullptr);
+    for (const Node& node : reference_.nodes) {
+      if (follows_neighbours(reference_, node) && only_selects(node)) continue;
+      for (const TensorId id : node.outputs) {
+        const bool used = uses.escapes(id) || !uses.readers(id).empty();
+        if (used && uses.producer(id)) add_row(node.name, node.op->name(), id, &node);
+      }
+    }
+  }
+
+  const std::vector<LayerError>& empty_rows() const { return rows_; }
+
+  std::vector<LayerError> compare(const Values& reals, const Values& codes) const {
+    std::vector<LayerError> rows(rows_.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const auto [id, node] = places_[i];
+      const Array& real = reals.at(id);
+      const Array& code = codes.at(id);
+      const Interval& visible = model_.visible[id];
+      rows[i].accumulated = Noise::between(real, code, visible);
+      rows[i].own = node ? Noise::between(in_float(*node, id, reals, codes), code, visible)
+                         : rows[i].accumulated;
+      rows[i].values = real.size();
+      rows[i].clipped = count_clipped(real, code.type(), visible);
+    }
+    return rows;
+  }
+
+ private:
+  void add_row(const std::string& name, std::string_view op, TensorId id, const Node* node) {
+    if (!model_.graph[id].type.is_quantized()) return;
+    rows_.push_back({name, std::string(op), id, model_.graph[id].type.dtype});
+    places_.emplace_back(id, node);
+  }
+
+  // What the float layer makes of the integer model's values.
+  Array in_float(const Node& node, TensorId output, const Values& reals,
+                 const Values& codes) const {
+    std::vector<Array> inputs;
+    for (const TensorId id : node.inputs) {
+      const Array& value = reference_[id].constant ? *reference_[id].constant
+                           : codes.contains(id)    ? codes.at(id)
+                                                   : reals.at(id);
+      inputs.push_back(value.type().is_quantized() ? to_float(value) : value);
+    }
+    const auto index = std::ranges::find(node.outputs, output) - node.outputs.begin();
+    return evaluate(*node.op, inputs, reference_.types(node.outputs)).at(index);
+  }
+
+  const Quantized& model_;
+  const Graph& reference_;
+  std::vector<LayerError> rows_;
+  std::vector<std::pair<TensorId, const Node*>> places_;  // of each row
+};
+
+}  // namespace
+
+int64_t count_clipped(const Array& values, const TensorType& type, Interval visible) {
+  const Interval room = representable(type);
+  const float step = type.scale();
+  return std::ranges::count_if(values.values<float>(), [&](float value) {
+    return std::abs(visible.clamp(value) - room.clamp(visible.clamp(value))) > step * 1.01F;
+  });
+}
+
+std::vector<LayerError> diagnose(const Quantized& model,
+                                 const std::function<Sample(int64_t)>& sample, int64_t count,
+                                 int threads, const Observer& observer) {
+  const Diagnosis diagnosis(model);
+  std::vector<std::vector<LayerError>> by_sample(count);
+  for_each_sample(
+      {&model.reference, &model.graph}, count, threads,
+      [&](int64_t index, std::span<Interpreter> interpreters) {
+        const Sample inputs = sample(index);
+        by_sample[index] =
+            diagnosis.compare(run_keeping_all(interpreters[0], inputs),
+                              run_keeping_all(interpreters[1], as_inputs_of(model.graph, inputs)));
+      },
+      [&](int64_t done) { observer.progress("comparing layers", done, count); });
+
+  std::vector<LayerError> rows = diagnosis.empty_rows();
+  for (const std::vector<LayerError>& parts : by_sample) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      rows[i].own += parts[i].own;
+      rows[i].accumulated += parts[i].accumulated;
+      rows[i].values += parts[i].values;
+      rows[i].clipped += parts[i].clipped;
+    }
+  }
+  return rows;
+}
+
+}  // namespace thimble

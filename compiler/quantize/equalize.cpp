@@ -1,0 +1,217 @@
+#include "compiler/quantize/equalize.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "compiler/ops/adaptive_pool2d.h"
+#include "compiler/ops/binary.h"
+#include "compiler/ops/norm.h"
+#include "compiler/ops/pad.h"
+#include "compiler/ops/pointwise.h"
+#include "compiler/ops/pool2d.h"
+#include "compiler/ops/reduce.h"
+#include "compiler/ops/reshape.h"
+#include "compiler/ops/resize.h"
+#include "compiler/quantize/samples.h"
+#include "compiler/quantize/weights.h"
+
+namespace thimble {
+namespace {
+
+// Tensors whose channels must be scaled alike. Element i of each belongs to channel i % channels.
+struct Region {
+  int64_t channels = 0;
+  std::set<TensorId> tensors;
+  std::set<int> makers;
+  std::set<int> readers;
+};
+
+// A clamp around zero can only cut off what the tensor's range cuts off too.
+bool holds_zero(const Clamp& clamp) { return clamp.min <= 0 && clamp.max >= 0; }
+
+// Whether scaling a channel of every input by a positive factor does the same to the output.
+bool commutes_with_gain(const Graph& graph, const Node& node, int64_t channels) {
+  if (node.as<Reshape>()) return true;
+  for (const TensorId id : node.inputs) {
+    const Shape& shape = graph[id].type.shape;
+    if (graph[id].constant || shape.empty() || shape.back() % channels != 0) return false;
+  }
+  if (node.as<AdaptivePool2d>() || node.as<Resize>()) return true;
+  if (const auto* pool = node.as<Pool2d>()) return holds_zero(pool->clamp);
+  if (const auto* pad = node.as<Pad>()) {
+    return pad->value == 0 && pad->before.back() == 0 && pad->after.back() == 0;
+  }
+  if (const auto* reduce = node.as<Reduce>()) {
+    return reduce->end_axis < graph[node.inputs[0]].type.rank() &&
+           graph[node.output()].type.is_real();
+  }
+  if (const auto* binary = node.as<Binary>()) {
+    return (binary->kind == Binary::Kind::Add || binary->kind == Binary::Kind::Sub) &&
+           holds_zero(binary->clamp);
+  }
+  const auto* pointwise = node.as<Pointwise>();
+  if (!pointwise || pointwise->steps.size() != 1) return false;
+  const Pointwise::Step& step = pointwise->steps.front();
+  return step.function == Function::LeakyRelu ||
+         (step.function == Function::Clamp && holds_zero({step.a, step.b}));
+}
+
+class RegionFinder {
+ public:
+  RegionFinder(const Graph& graph, const std::vector<bool>& frozen)
+      : graph_(graph), frozen_(frozen), uses_(graph) {}
+
+  std::vector<Region> run() const {
+    std::vector<Region> regions;
+    std::set<TensorId> taken;
+    for (const Node& node : graph_.nodes) {
+      if (!can_make(node) || taken.contains(node.output())) continue;
+      if (const auto region = grow(node.output())) {
+        taken.insert(region->tensors.begin(), region->tensors.end());
+        regions.push_back(*region);
+      }
+    }
+    return regions;
+  }
+
+ private:
+  bool owns_constant(const Node& node, size_t input) const {
+    const TensorId id = node.inputs[input];
+    return graph_[id].constant && !frozen_[id] && uses_.sole_reader(id);
+  }
+
+  bool can_make(const Node& node) const {
+    return (node.as<Norm>() || (is_weighted(graph_, node) && holds_zero(geometry(node).clamp))) &&
+           owns_constant(node, 1) && owns_constant(node, 2);
+  }
+
+  std::optional<Region> grow(TensorId seed) const {
+    Region region{graph_[seed].type.shape.back()};
+    std::vector<TensorId> pending = {seed};
+    const auto passes_through = [&](const Node& node) {
+      pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+      pending.push_back(node.output());
+      return commutes_with_gain(graph_, node, region.channels);
+    };
+    while (!pending.empty()) {
+      const TensorId id = pending.back();
+      pending.pop_back();
+      if (!region.tensors.insert(id).second) continue;
+      const std::optional<int> producer = uses_.producer(id);
+      if (!producer || frozen_[id] || uses_.escapes(id)) return std::nullopt;
+      const Shape& shape = graph_[id].type.shape;
+      const bool whole_channels = !shape.empty() && shape.back() % region.channels == 0;
+      if (can_make(graph_.nodes[*producer]) && whole_channels) {
+        region.makers.insert(*producer);
+      } else if (!passes_through(graph_.nodes[*producer])) {
+        return std::nullopt;
+      }
+      for (const int reader : uses_.readers(id)) {
+        const Node& node = graph_.nodes[reader];
+        if (is_weighted(graph_, node) && owns_constant(node, 1) && whole_channels) {
+          region.readers.insert(reader);
+        } else if (!passes_through(node)) {
+          return std::nullopt;
+        }
+      }
+    }
+    return region;
+  }
+
+  const Graph& graph_;
+  const std::vector<bool>& frozen_;
+  Uses uses_;
+};
+
+using ChannelExtents = std::map<TensorId, std::vector<Interval>>;
+
+ChannelExtents measure_channels(const Graph& graph, const std::vector<Region>& regions,
+                                const std::vector<Sample>& samples, int threads) {
+  ChannelExtents extents;
+  for (const Region& region : regions) {
+    for (const TensorId id : region.tensors) extents[id].resize(region.channels, {0, 0});
+  }
+  std::mutex mutex;
+  const auto watch = [&](TensorId id, const Array& array) {
+    const auto found = extents.find(id);
+    if (found == extents.end()) return;
+    const std::scoped_lock lock(mutex);
+    std::vector<Interval>& channels = found->second;
+    const std::span<const float> values = array.values<float>();
+    for (size_t start = 0; start < values.size(); start += channels.size()) {
+      for (size_t c = 0; c < channels.size(); ++c) {
+        channels[c] = channels[c].hull({values[start + c], values[start + c]});
+      }
+    }
+  };
+  const Graph steps = without_state(graph);
+  for_each_sample({&steps}, std::ssize(samples), threads,
+                  [&](int64_t index, std::span<Interpreter> interpreters) {
+                    interpreters[0].run(samples[index], watch);
+                  });
+  return extents;
+}
+
+// At least 1, and small enough that no tensor's range grows.
+std::vector<float> channel_gains(const Region& region, const ChannelExtents& extents) {
+  std::vector<float> filled(region.channels);  // the largest share of a range that each takes
+  for (const TensorId id : region.tensors) {
+    const std::vector<Interval>& channels = extents.at(id);
+    Interval all;
+    for (const Interval& channel : channels) all = all.hull(channel);
+    if (!std::isnormal(all.width())) continue;
+    for (size_t c = 0; c < channels.size(); ++c) {
+      filled[c] = std::max({filled[c], all.low < 0 ? channels[c].low / all.low : 0,
+                            all.high > 0 ? channels[c].high / all.high : 0});
+    }
+  }
+  std::vector<float> gains;
+  for (const float share : filled) {
+    // A channel that calibration never woke could be anything.
+    gains.push_back(share > 0 ? std::clamp<float>(std::pow(share, -0.7), 1, 64) : 1);
+  }
+  return gains;
+}
+
+void apply_gains(Graph& graph, const Region& region, const std::vector<float>& gains,
+                 std::vector<TensorId>& changed) {
+  for (const int maker : region.makers) {
+    for (const size_t input : {1, 2}) {
+      changed.push_back(graph.nodes[maker].inputs[input]);
+      Array& constant = graph[changed.back()].constant.value();
+      const size_t run = constant.size() / constant.shape()[0];
+      const std::span<float> values = constant.mutable_values<float>();
+      for (size_t i = 0; i < values.size(); ++i) values[i] *= gains[i / run % gains.size()];
+    }
+  }
+  for (const int reader : region.readers) {
+    changed.push_back(graph.nodes[reader].inputs[1]);
+    Array& weights = graph[changed.back()].constant.value();
+    const size_t group_size = weights.size() / geometry(graph.nodes[reader]).groups;
+    const size_t group_inputs = weights.shape().back();
+    const std::span<float> values = weights.mutable_values<float>();
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] /= gains[(i / group_size * group_inputs + i % group_inputs) % gains.size()];
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<TensorId> equalize(Graph& graph, const std::vector<Sample>& samples,
+                               const std::vector<bool>& frozen, int threads) {
+  const std::vector<Region> regions = RegionFinder(graph, frozen).run();
+  std::vector<TensorId> changed;
+  if (regions.empty()) return changed;
+  const ChannelExtents extents = measure_channels(graph, regions, samples, threads);
+  for (const Region& region : regions) {
+    apply_gains(graph, region, channel_gains(region, extents), changed);
+  }
+  return changed;
+}
+
+}  // namespace thimble

@@ -1,0 +1,181 @@
+#include "compiler/quantize/fit.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "compiler/quantize/parallel.h"
+#include "compiler/quantize/regression.h"
+#include "compiler/quantize/samples.h"
+#include "compiler/quantize/weights.h"
+
+namespace thimble {
+namespace {
+
+// Runs a graph without state on all samples at once, one node after another.
+class LockstepRun {
+ public:
+  LockstepRun(const Graph& graph, const std::vector<Sample>& samples, int threads)
+      : graph_(graph), uses_(graph), count_(std::ssize(samples)), threads_(threads) {
+    for (const Sample& sample : samples) {
+      const Sample inputs = as_inputs_of(graph, sample);
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        values_[graph.inputs[i].tensor].push_back(inputs[i]);
+      }
+    }
+  }
+
+  // The first input of a node, for each sample. Nodes must be asked for in order.
+  std::vector<Array> input_of(int index) {
+    for (; next_ < index; ++next_) run(graph_.nodes[next_]);
+    const TensorId id = graph_.nodes[index].inputs[0];
+    return graph_[id].constant ? std::vector(count_, *graph_[id].constant) : values_.at(id);
+  }
+
+ private:
+  void run(const Node& node) {
+    for (const TensorId id : node.outputs) values_[id].resize(count_);
+    const std::vector<TensorType> types = graph_.types(node.outputs);
+    parallel_for(count_, threads_, [&](int64_t sample) {
+      std::vector<Array> inputs;
+      for (const TensorId id : node.inputs) {
+        inputs.push_back(graph_[id].constant ? *graph_[id].constant : values_.at(id)[sample]);
+      }
+      std::vector<Array> outputs = evaluate(*node.op, inputs, types);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        values_.at(node.outputs[i])[sample] = std::move(outputs[i]);
+      }
+    });
+    std::erase_if(values_, [&](const auto& entry) {
+      const std::vector<int>& readers = uses_.readers(entry.first);
+      return readers.empty() || readers.back() <= next_;
+    });
+  }
+
+  const Graph& graph_;
+  Uses uses_;
+  int64_t count_;
+  int threads_;
+  int next_ = 0;
+  std::map<TensorId, std::vector<Array>> values_;
+};
+
+// Copies what output positions read. The taps of one channel, which are the most alike, lie side
+// by side: [channels, taps].
+class PatchReader {
+ public:
+  PatchReader(const Graph& graph, const Node& node)
+      : layer_(geometry(node)),
+        input_(as_image(graph[node.inputs[0]].type.shape, node, graph)),
+        output_(as_image(graph[node.output()].type.shape, node, graph)) {}
+
+  int64_t positions() const { return output_[0] * output_[1] * output_[2]; }
+  int64_t size() const { return layer_.window.taps() * input_[3]; }
+
+  // `patch` holds zeros, which stand for the padding.
+  void read(const float* image, int64_t position, float* patch) const {
+    const Window& window = layer_.window;
+    const int64_t batch = position / (output_[1] * output_[2]);
+    for (int64_t tap = 0; tap < window.taps(); ++tap) {
+      const int64_t y = source(window.y, position / output_[2] % output_[1], tap / window.x.size);
+      const int64_t x = source(window.x, position % output_[2], tap % window.x.size);
+      if (y < 0 || y >= input_[1] || x < 0 || x >= input_[2]) continue;
+      const float* pixel = image + ((batch * input_[1] + y) * input_[2] + x) * input_[3];
+      for (int64_t c = 0; c < input_[3]; ++c) patch[c * window.taps() + tap] = pixel[c];
+    }
+  }
+
+ private:
+  static Shape as_image(const Shape& shape, const Node& node, const Graph& graph) {
+    if (graph[node.inputs[1]].type.rank() == 4) return shape;
+    return {element_count(shape) / shape.back(), 1, 1, shape.back()};
+  }
+
+  int64_t source(const WindowAxis& axis, int64_t output, int64_t k) const {
+    if (!layer_.transposed) return axis.tap(output, k);
+    const int64_t spread = output + axis.pad_before - k * axis.dilation;
+    return spread % axis.stride == 0 ? spread / axis.stride : -1;
+  }
+
+  WeightedGeometry layer_;
+  Shape input_;
+  Shape output_;
+};
+
+Patches collect_patches(const PatchReader& reader, int64_t groups, const std::vector<Array>& exact,
+                        const std::vector<Array>& rounded, int threads) {
+  const int64_t kMostValues = 4000000;
+  constexpr int64_t kMostRows = 16384;
+  const int64_t samples = std::ssize(exact);
+  const int64_t each = std::clamp<int64_t>(
+      std::min(kMostValues / reader.size(), kMostRows) / samples, 1, reader.positions());
+  Patches patches{samples * each, samples / 4 * each, groups, reader.size() / groups};
+  patches.exact.resize(patches.rows * reader.size());
+  patches.rounded.resize(patches.exact.size());
+  // Steps near the golden section of the positions, and coprime to them, spread evenly.
+  int64_t step = reader.positions() * 618 / 1000;
+  while (std::gcd(step, reader.positions()) != 1) ++step;
+  parallel_for(samples, threads, [&](int64_t sample) {
+    const Array reals = to_float(rounded[sample]);
+    for (int64_t row = sample * each; row < (sample + 1) * each; ++row) {
+      const int64_t position = row * step % reader.positions();
+      reader.read(exact[sample].values<float>().data(), position,
+                  &patches.exact[row * reader.size()]);
+      reader.read(reals.values<float>().data(), position, &patches.rounded[row * reader.size()]);
+    }
+  });
+  return patches;
+}
+
+// Squares of sums of these stay within a float.
+bool is_moderate(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::abs(value) < 1e6F; });
+}
+
+}  // namespace
+
+Graph fit_weights(Graph quantized, const Graph& source, const Graph& reference,
+                  const std::vector<Sample>& samples, const QuantizeOptions& options,
+                  const Observer& observer) {
+  const Graph real_steps = without_state(reference);
+  Graph integer_steps = without_state(quantized);
+  LockstepRun real_run(real_steps, samples, options.threads);
+  LockstepRun integer_run(integer_steps, samples, options.threads);
+  const Uses real_uses(reference);
+  const int count = static_cast<int>(quantized.nodes.size());
+  for (int index = 0; index < count; ++index) {
+    observer.progress("fitting weights", index, count);
+    const Node& node = quantized.nodes[index];
+    if (!is_weighted(quantized, node) || quantized.runs_in_float(node)) continue;
+    const int twin = real_uses.producer(node.output()).value();
+    const Node& real = reference.nodes[twin];
+    if (!source[source.nodes[twin].inputs[1]].type.is_float()) continue;
+
+    const Array& weights = reference[real.inputs[1]].constant.value();
+    const Patches patches =
+        collect_patches(PatchReader(reference, real), geometry(real).groups,
+                        real_run.input_of(twin), integer_run.input_of(index), options.threads);
+    if (!is_moderate(patches.exact) || !is_moderate(patches.rounded) ||
+        !is_moderate(weights.values<float>())) {
+      continue;
+    }
+    const bool spatial = weights.type().rank() == 4;
+    const TensorType& x = quantized[node.inputs[0]].type;
+    FittedLayer fitted = fit_layer(spatial ? transposed(weights, {0, 3, 1, 2}) : weights,
+                                   exact_values(reference[real.inputs[2]].constant.value()),
+                                   geometry(real).clamp, x, patches, options);
+    if (spatial) fitted.weights = transposed(fitted.weights, {0, 2, 3, 1});
+    const Array bias = quantize_bias(fitted.bias, x, fitted.weights.type());
+    for (Graph* graph : {&quantized, &integer_steps}) {
+      Tensor& weight_tensor = (*graph)[node.inputs[1]];
+      Tensor& bias_tensor = (*graph)[node.inputs[2]];
+      weight_tensor = {weight_tensor.name, fitted.weights.type(), fitted.weights};
+      bias_tensor = {bias_tensor.name, bias.type(), bias};
+    }
+  }
+  observer.progress("fitting weights", count, count);
+  return quantized;
+}
+
+}  // namespace thimble

@@ -1,0 +1,205 @@
+#include "compiler/quantize/regression.h"
+
+#include <Eigen/Cholesky>
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "compiler/quantize/parallel.h"
+#include "compiler/quantize/weights.h"
+
+namespace thimble {
+namespace {
+
+// Dense, so that each product below is one instantiation of Eigen's.
+using Floats = Eigen::MatrixXf;
+
+// Columns that are solved together; those of different blocks count as uncorrelated.
+constexpr int64_t kBlockColumns = 576;
+
+Floats columns_of(const std::vector<float>& values, int64_t first, int64_t size, int64_t stride,
+                  int64_t count) {
+  return Eigen::Map<const Floats, 0, Eigen::OuterStride<>>(&values[first], size, count,
+                                                           Eigen::OuterStride<>(stride));
+}
+
+// Only the lower triangle is filled.
+Floats gram_of(const Floats& inputs) {
+  Floats gram = Floats::Zero(inputs.rows(), inputs.rows());
+  gram.selfadjointView<Eigen::Lower>().rankUpdate(inputs);
+  return gram;
+}
+
+// One group of output channels. Each matrix has a column for each patch, or else for each channel.
+class GroupFit {
+ public:
+  GroupFit(const Patches& patches, int64_t group, Floats weights, float step, int threads)
+      : patches_(patches), weights_(std::move(weights)), step_(step), threads_(threads) {
+    const int64_t stride = patches.groups * patches.depth;
+    const auto of_group = [&](const std::vector<float>& values) {
+      return columns_of(values, group * patches.depth, patches.depth, stride, patches.rows);
+    };
+    inputs_ = of_group(patches.rounded);
+    wanted_ = weights_.transpose() * of_group(patches.exact);
+    mean_ = inputs_.rowwise().mean();
+    inputs_.colwise() -= mean_;
+  }
+
+  const Floats& weights() const { return weights_; }
+
+  void cancel_input_error() {
+    const int64_t count = ceil_div(patches_.depth, kBlockColumns);
+    blocks_.resize(count);
+    parallel_for(count, threads_, [&](int64_t i) {
+      Block& block = blocks_[i];
+      block.first = i * patches_.depth / count;
+      block.size = (i + 1) * patches_.depth / count - block.first;
+      block.gram = gram_of(training_part(block));
+    });
+    Floats residual = wanted_ - weights_.transpose() * inputs_;
+    residual.colwise() -= Eigen::VectorXf(residual.rowwise().mean());
+    for (Block& block : blocks_) {
+      if (patches_.held_out == 0) break;
+      regress(block, residual);
+      block.gram += gram_of(held_out_part(block));
+    }
+  }
+
+  // Leaves whole numbers of `scales` in weights().
+  void round(const Eigen::VectorXf& scales) {
+    weights_ *= scales.cwiseInverse().asDiagonal();
+    parallel_for(std::ssize(blocks_), threads_, [&](int64_t i) { round_block(blocks_[i]); });
+    weights_ = weights_.array().round().max(-INT8_MAX).min(INT8_MAX);
+  }
+
+  void correct_bias(const Eigen::VectorXf& scales, const Clamp& clamp,
+                    std::span<double> bias) const {
+    const Floats reals = weights_ * scales.asDiagonal();
+    Floats errors = wanted_ - reals.transpose() * inputs_;
+    errors.colwise() -= Eigen::VectorXf(reals.transpose() * mean_);
+    for (int64_t channel = 0; channel < errors.rows(); ++channel) {
+      double count = 0;
+      double sum = 0;
+      double squares = 0;
+      for (int64_t row = 0; row < errors.cols(); ++row) {
+        const auto output = static_cast<float>(wanted_(channel, row) + bias[channel]);
+        if (clamp(output) != output) continue;
+        ++count;
+        sum += errors(channel, row);
+        squares += errors(channel, row) * errors(channel, row);
+      }
+      // A mean that chance could explain is mostly left alone.
+      if (count > 1 && sum * sum > squares) bias[channel] += (sum - squares / sum) / (count - 1);
+    }
+  }
+
+ private:
+  struct Block {
+    int64_t first = 0;
+    int64_t size = 0;
+    Floats gram;
+  };
+
+  int64_t training_rows() const { return patches_.rows - patches_.held_out; }
+  Floats training_part(const Block& block) const {
+    return inputs_.block(block.first, 0, block.size, training_rows());
+  }
+  Floats held_out_part(const Block& block) const {
+    return inputs_.block(block.first, training_rows(), block.size, patches_.held_out);
+  }
+
+  // The Gram matrix, with its diagonal raised by `share` of itself, and by the rounding noise of
+  // `rows` inputs: an input that calibration never moved may still move.
+  Floats damped(const Block& block, float share, float rows) const {
+    Floats gram = block.gram.selfadjointView<Eigen::Lower>();
+    gram.diagonal() *= 1 + share;
+    gram.diagonal().array() += rows * step_ * step_ / 12 + 1e-4 * gram.diagonal().mean();
+    return gram;
+  }
+
+  void regress(const Block& block, Floats& residual) {
+    const auto rows = static_cast<float>(training_rows());
+    const float crowding = static_cast<float>(block.size) / rows;
+    const Eigen::LLT<Floats> solver(damped(block, 0.01 * crowding, rows));
+    if (solver.info() != Eigen::Success) return;
+    const Floats training = training_part(block);
+    const Floats known = residual.leftCols(training_rows()).transpose();
+    const Floats change = solver.solve(Floats(training * known));
+    const Floats predicted = change.transpose() * held_out_part(block);
+    const float trust =
+        std::min(predicted.cwiseProduct(residual.rightCols(patches_.held_out)).sum() /
+                     predicted.squaredNorm(),
+                 1.0F);
+    if (!(trust > 0)) return;
+    weights_.middleRows(block.first, block.size) += trust * change;
+    if (&block == &blocks_.back()) return;
+    residual.leftCols(training_rows()) -= trust * Floats(change.transpose() * training);
+    residual.rightCols(patches_.held_out) -= trust * predicted;
+  }
+
+  void round_block(const Block& block) {
+    const auto rows = static_cast<float>(patches_.rows);
+    const float crowding = static_cast<float>(block.size) / rows;
+    const Floats gram = damped(block, 0.001 + 0.1 * crowding, rows);
+    // The loudest inputs are rounded first, while many weights are left to make up for them.
+    std::vector<int64_t> order(block.size);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](int64_t i) { return gram(i, i); });
+    const Eigen::LLT<Floats> solver(Floats(gram(order, order)));
+    if (solver.info() != Eigen::Success) return;
+    const Floats& factor = solver.matrixLLT();
+    Floats errors = Floats::Zero(weights_.cols(), block.size);
+    for (int64_t i = block.size; i-- > 0;) {
+      const int64_t later = block.size - 1 - i;
+      const Eigen::VectorXf pull = errors.rightCols(later) * factor.col(i).tail(later);
+      for (int64_t channel = 0; channel < weights_.cols(); ++channel) {
+        float& weight = weights_(block.first + order[i], channel);
+        const float code = std::clamp<float>(std::round(weight - pull[channel] / factor(i, i)),
+                                             -INT8_MAX, INT8_MAX);
+        errors(channel, i) = code - weight;
+        weight = code;
+      }
+    }
+  }
+
+  const Patches& patches_;
+  Floats weights_;  // [depth, channels]
+  float step_;      // of the rounded inputs
+  int threads_;
+  Floats inputs_;  // rounded, less their mean
+  Eigen::VectorXf mean_;
+  Floats wanted_;  // the float layer's sums
+  std::vector<Block> blocks_;
+};
+
+}  // namespace
+
+FittedLayer fit_layer(const Array& weights, const std::vector<double>& bias, const Clamp& clamp,
+                      const TensorType& x, const Patches& patches, const QuantizeOptions& options) {
+  const int64_t channels = weights.shape()[0] / patches.groups;
+  const int64_t group_size = channels * patches.depth;
+  std::vector<int64_t> codes(weights.size());
+  std::vector<double> corrected = bias;
+  Quantization quantization{std::vector<float>(bias.size())};
+  parallel_for(patches.groups, options.threads, [&](int64_t group) {
+    GroupFit fit(patches, group,
+                 Eigen::Map<const Floats>(&weights.values<float>()[group * group_size],
+                                          patches.depth, channels),
+                 x.scale(), patches.groups == 1 ? options.threads : 1);
+    if (options.fit_weights) fit.cancel_input_error();
+    const std::span<double> own_bias = std::span(corrected).subspan(group * channels, channels);
+    const Array reals = Array::from_floats({channels, patches.depth},
+                                           {fit.weights().data(), static_cast<size_t>(group_size)});
+    const std::vector<float> own_scales = weight_scales(reals, own_bias, x).scales;
+    const Eigen::VectorXf scales = Eigen::Map<const Eigen::VectorXf>(own_scales.data(), channels);
+    fit.round(scales);
+    if (options.correct_bias) fit.correct_bias(scales, clamp, own_bias);
+    std::ranges::copy(own_scales, &quantization.scales[group * channels]);
+    std::transform(fit.weights().data(), fit.weights().data() + group_size,
+                   &codes[group * group_size], [](float code) { return std::lround(code); });
+  });
+  return {Array::from_integers({DType::Int8, weights.shape(), quantization}, codes), corrected};
+}
+
+}  // namespace thimble
