@@ -131,7 +131,7 @@ Softmax::Scaling Softmax::scaling(const TensorType& input, const TensorType& out
   const auto depth_bits =
       static_cast<int>(std::bit_width(static_cast<uint64_t>(input.shape.back())));
   Scaling result;
-  result.output = fixed_point::multiplier(std::min(1.0 / output.scale(), 0x1p29));
+  result.output = fixed_point::multiplier(std::min(1.0 / output.scale(), 0x1p24));
   result.to_real = fixed_point::multiplier(std::min(step * 0x1p25, 0x1p30));
   ++result.to_real.exponent;
   if (input.dtype == DType::Int16) {

@@ -1,0 +1,46 @@
+#pragma once
+
+// The kernels of each arithmetic operator, and what their descriptors share.
+
+#include "compiler/lower/kernel.h"
+
+namespace thimble::arithmetic {
+
+KernelList binary_kernels();
+KernelList pointwise_kernels();
+KernelList reduce_kernels();
+KernelList pool_kernels();
+KernelList resize_kernels();
+KernelList softmax_kernels();
+KernelList norm_kernels();
+
+// A struct in thimble::scalar that a kernel's parameters hold, and that decides what its loops do.
+struct Policy {
+  std::string type;
+  Fields fields;
+  double cycles = 0;  // an element
+
+  std::string qualified() const { return "thimble::scalar::" + type; }
+  std::string inside(std::string_view params) const {
+    return fmt::format("{}<{}>", params, qualified());
+  }
+};
+
+inline double for_each_element(const TensorType& type, double cycles) {
+  return cycles * static_cast<double>(type.elements());
+}
+
+inline int64_t row_size(const TensorType& type) { return type.elements() / row_count(type.shape); }
+
+// A kernel that reads each element, or each line, before it writes the same one of its output.
+inline Kernel in_order(const Layer& layer, Kernel kernel) {
+  kernel.rows = RowMode::Output;
+  kernel.rows_per_pass = 1;
+  kernel.in_place = std::ranges::all_of(kernel.inputs, [&](int index) {
+    const TensorType& input = layer.input(index);
+    return input.bytes() != layer.output().bytes() || input.elements() == layer.output().elements();
+  });
+  return kernel;
+}
+
+}  // namespace thimble::arithmetic

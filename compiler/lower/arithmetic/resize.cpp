@@ -1,0 +1,60 @@
+#include "compiler/ops/resize.h"
+
+#include "compiler/lower/arithmetic/families.h"
+
+namespace thimble::arithmetic {
+namespace {
+
+struct ResizeAxis {
+  std::vector<int32_t> sources;
+  std::vector<int16_t> weights;
+  std::vector<float> float_weights;
+
+  ResizeAxis(const Layer& layer, int axis) {
+    for (const Resize::Tap& tap : layer.op<Resize>().taps(layer.input().shape, axis)) {
+      sources.push_back(static_cast<int32_t>(tap.lower));
+      weights.push_back(static_cast<int16_t>(tap.integer_weight()));
+      float_weights.push_back(tap.weight);
+    }
+  }
+};
+
+Lowering lower_portable_resize(const Layer& layer) {
+  const TensorType& output = layer.output();
+  const ResizeAxis y(layer, 1);
+  const ResizeAxis x(layer, 2);
+  Kernel kernel{.header = "scalar/resize.h",
+                .function = "scalar::resize_nearest",
+                .params_type = "scalar::ResizeShape",
+                .params = {{"input_width", layer.input().shape[2]},
+                           {"output_width", output.shape[2]},
+                           {"channels", output.shape[3]},
+                           {"rows", table(y.sources)},
+                           {"columns", table(x.sources)}},
+                .rows = RowMode::Output,
+                .per_image = true,
+                .cycles = for_each_element(output, 1 + 30 / static_cast<double>(output.shape[3]))};
+  if (layer.op<Resize>().kind == Resize::Kind::Nearest) return kernel;
+  const bool floats = output.is_float();
+  kernel.function = "scalar::resize_bilinear";
+  kernel.params_type = fmt::format("scalar::Bilinear<{}, thimble::scalar::BlendPixel>",
+                                   floats ? "float" : "int16_t");
+  kernel.params = {{"shape", kernel.params},
+                   {"row_weights", floats ? table(y.float_weights) : table(y.weights)},
+                   {"column_weights", floats ? table(x.float_weights) : table(x.weights)},
+                   {"blend", Fields{}}};
+  kernel.cycles += for_each_element(output, 36);
+  return kernel;
+}
+
+}  // namespace
+
+KernelList resize_kernels() {
+  return {{.name = "scalar.resize",
+           .ops = {"resize"},
+           .accepts = "nearest or bilinear; int8, int16 or float",
+           .lower = lower_portable_resize,
+           .takes_float = true}};
+}
+
+}  // namespace thimble::arithmetic

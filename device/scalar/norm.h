@@ -1,0 +1,115 @@
+#pragma once
+
+// Layer, RMS and group norm, in portable C++.
+
+#include "fixed_point.h"
+
+namespace thimble::scalar {
+
+// A set is [positions, groups, channels]; each of its groups is normalized as one.
+struct NormShape {
+  int32_t sets;  // in a row
+  int32_t positions;
+  int32_t groups;
+  int32_t channels;
+
+  // Calls visit(offset, channel) for the elements of a group.
+  template <typename Visit>
+  void for_each(const Visit& visit) const {
+    const NormShape shape = *this;
+    for (int32_t position = 0; position < shape.positions; ++position) {
+      const int32_t start = position * shape.groups * shape.channels;
+      for (int32_t c = 0; c < shape.channels; ++c) visit(start + c, c);
+    }
+  }
+};
+
+// A code's deviation is code * factor - offset, modulo 2^32.
+struct Deviation {
+  uint32_t factor;
+  uint32_t offset;
+};
+
+struct Moments {
+  int32_t count;
+  int32_t centres;  // 0 for an RMS norm, which measures from `origin`
+  int32_t origin;
+  int32_t fraction_bits;
+  int64_t epsilon;
+  Multiplier to_mean;
+
+  // From the sums of the codes and of their squares.
+  Deviation deviation(int32_t sum, uint64_t squares) const {
+    int64_t mean = int64_t{origin} * 65536;
+    if (centres) {
+      mean = shift_right_rounding_wide(int64_t{sum} * to_mean.mantissa, 31 - to_mean.exponent);
+    } else {
+      squares += static_cast<uint64_t>(origin * (int64_t{count} * origin - 2 * int64_t{sum}));
+      sum = 0;
+    }
+    const uint64_t spread = static_cast<uint32_t>(count) * squares -
+                            static_cast<uint64_t>(int64_t{sum} * sum - epsilon);
+
+    // 1 / sqrt(u) in Q2.30, for u in [1/4, 1): three Newton steps from 2.13 - 1.215 u.
+    const auto high = [](uint32_t a, uint32_t b) {
+      return static_cast<uint32_t>(uint64_t{a} * b >> 32);
+    };
+    const int32_t pairs = __builtin_clzll(spread) / 2;
+    const auto u = static_cast<uint32_t>(spread << (2 * pairs) >> 32);
+    uint32_t root = 0x8851EB85 - high(u, 0x4DC28F5C);
+    for (int step = 0; step < 3; ++step)
+      root = 8 * high(root, (3 << 28) - high(u, high(root, root)));
+
+    const uint64_t halves =
+        uint64_t{root} * static_cast<uint32_t>(count) >> (61 - pairs - fraction_bits);
+    const auto factor = static_cast<int32_t>(min<uint64_t>((halves + 1) >> 1, INT32_MAX));
+    return {static_cast<uint32_t>(factor), static_cast<uint32_t>(mean * factor >> 16)};
+  }
+};
+
+struct IntegerNorm {
+  Moments moments;
+  const int32_t* gains;
+  const int32_t* biases;
+  int32_t shift;
+
+  template <typename In, typename Out>
+  void operator()(const NormShape& shape, const In* x, Out* y, int32_t first) const {
+    constexpr int32_t kHighest = sizeof(Out) == 1 ? INT8_MAX : INT16_MAX;
+    int32_t sum = 0;
+    uint64_t squares = 0;
+    shape.for_each([&](int32_t i, int32_t) {
+      sum += x[i];
+      squares += static_cast<uint32_t>(x[i] * x[i]);
+    });
+    const Deviation deviation = moments.deviation(sum, squares);
+    shape.for_each([&](int32_t i, int32_t c) {
+      const auto z =
+          static_cast<int32_t>(static_cast<uint32_t>(x[i]) * deviation.factor - deviation.offset);
+      const int32_t value =
+          static_cast<int32_t>(int64_t{z} * gains[first + c] >> 32) + biases[first + c];
+      y[i] = static_cast<Out>(clamp(value >> shift, -kHighest - 1, kHighest));
+    });
+  }
+};
+
+template <typename Group>
+struct Norm {
+  NormShape shape;
+  Group group;
+};
+
+// Without `rows`, the whole tensor is one row.
+template <typename Group, typename In, typename Out>
+inline void norm(const Norm<Group>& p, const In* input, Out* output, Rows rows = {0, 1}) {
+  const int32_t width = p.shape.groups * p.shape.channels;
+  for (int32_t left = (rows.end - rows.begin) * p.shape.sets; left != 0; --left) {
+    for (int32_t first = 0; first != width; first += p.shape.channels) {
+      p.group(p.shape, input + first, output + first, first);
+    }
+    input += p.shape.positions * width;
+    output += p.shape.positions * width;
+  }
+}
+
+}  // namespace thimble::scalar

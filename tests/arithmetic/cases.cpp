@@ -1,0 +1,208 @@
+#include "tests/arithmetic/cases.h"
+
+#include "compiler/ops/adaptive_pool2d.h"
+#include "compiler/ops/binary.h"
+#include "compiler/ops/norm.h"
+#include "compiler/ops/pointwise.h"
+#include "compiler/ops/reduce.h"
+#include "compiler/ops/resize.h"
+#include "compiler/ops/softmax.h"
+#include "compiler/ops/support/evaluate.h"
+
+namespace thimble::testing {
+namespace {
+
+DType any_width(Random& random) { return random.pick({DType::Int8, DType::Int8, DType::Int16}); }
+
+// Below, at and past the widths of vectors and unrolled loops.
+int64_t any_channels(Random& random) {
+  return random.pick<int64_t>(
+      {1, 3, 4, 8, 16, 20, 64, random.integer(2, 12), random.integer(13, 70)});
+}
+
+Shape any_shape(Random& random) {
+  Shape shape;
+  for (int64_t left = random.integer(0, 3); left > 0; --left) shape.push_back(random.integer(1, 4));
+  if (random.chance(0.5F)) shape.insert(shape.begin(), 1);
+  shape.push_back(any_channels(random));
+  return shape;
+}
+
+Shape any_broadcast_of(Random& random, Shape shape) {
+  for (int64_t& extent : shape) {
+    if (random.chance(0.4F)) extent = 1;
+  }
+  shape.erase(shape.begin(), shape.begin() + random.integer(0, std::ssize(shape) - 1));
+  return shape;
+}
+
+// Often with the output at the other width, or narrowed so that its ends saturate.
+TestLayer with_any_output(Random& random, const OpPtr& op, const std::vector<Operand>& operands) {
+  TestLayer layer = make_layer(op, operands);
+  TensorType output = layer.graph[layer.graph.nodes[0].output()].type;
+  if (!output.is_quantized() || op->role(0) == InputRole::Shared || random.chance(0.6F))
+    return layer;
+  float& scale = output.quantization->scales[0];
+  scale *= random.real(0.4F, 1.2F);
+  if (random.chance(0.5F)) {
+    const bool narrow = output.dtype == DType::Int16;
+    output.dtype = narrow ? DType::Int8 : DType::Int16;
+    scale *= narrow ? 256 : 1.0F / 128;
+    output.quantization->zero_point = narrow ? static_cast<int32_t>(random.integer(-128, 20)) : 0;
+  }
+  return make_layer(op, operands, {&output, 1});
+}
+
+template <typename Make>
+std::vector<TestLayer> layers_of(int count, const Make& make) {
+  std::vector<TestLayer> layers;
+  for (int i = 0; i < count; ++i) layers.push_back(make(i));
+  return layers;
+}
+
+}  // namespace
+
+std::vector<TestLayer> binary_layers(Random& random, int count) {
+  return layers_of(count, [&](int i) {
+    Binary op;
+    op.kind = static_cast<Binary::Kind>(i % 11 % 8);
+    if (op.kind <= Binary::Kind::Sub) op.alpha = random.pick({1.0F, 1.0F, 2.0F, -0.3F});
+    op.clamp = random_clamp(random);
+    const Shape shape = any_shape(random);
+    const auto operand_shape = [&](float chance) {
+      return random.chance(chance) ? any_broadcast_of(random, shape) : shape;
+    };
+    const Array a = random.activations(operand_shape(0.25F), any_width(random));
+    TensorType b = a.type().with_shape(operand_shape(0.6F));
+    if (op.role(1) != InputRole::Shared && random.chance(0.85F)) {
+      b = random.activation_type(b.shape, random.chance(0.1F) ? any_width(random) : b.dtype);
+    }
+    const std::vector<Operand> operands{{a}, {random.array(b), random.chance(0.3F)}};
+    if (op.kind != Binary::Kind::Div) return with_any_output(random, make_op(op), operands);
+    const TensorType output =
+        random.activation_type(broadcast_shapes(a.shape(), b.shape), a.dtype());
+    return make_layer(make_op(op), operands, {&output, 1});
+  });
+}
+
+std::vector<TestLayer> pointwise_layers(Random& random, int count) {
+  const std::vector<Pointwise> functions{
+      Pointwise(),
+      Pointwise::of(Function::Gelu),
+      Pointwise::of(Function::Clamp, -0.5F, 1.5F),
+      Pointwise::of(Function::Sigmoid),
+      Pointwise::of(Function::LeakyRelu, 0.1F),
+      Pointwise::of(Function::Sin),
+      Pointwise::of(Function::LeakyRelu, -1.7F),
+      Pointwise::of(Function::Abs),
+      Pointwise::of(Function::Affine, -3),
+  };
+  return layers_of(count, [&](int i) {
+    return with_any_output(
+        random, make_op(functions[i % functions.size()]),
+        {{random.activations(any_shape(random), i % 2 ? DType::Int16 : DType::Int8)}});
+  });
+}
+
+std::vector<TestLayer> reduce_layers(Random& random, int count) {
+  return layers_of(count, [&](int i) {
+    Reduce op;
+    op.kind = static_cast<Reduce::Kind>(i % 9 % 6);
+    Shape shape = any_shape(random);
+    op.first_axis = static_cast<int>(random.integer(0, std::ssize(shape) - 1));
+    op.end_axis = static_cast<int>(random.integer(op.first_axis + 1, std::ssize(shape)));
+    if (i % 2 == 0) {
+      shape = {random.pick({1, 1, 1, 2}), random.integer(2, 7), random.pick({2, 5, 45}),
+               any_channels(random)};
+      if (shape[2] > 5) shape[3] = random.integer(1, 20);
+      op.first_axis = 1;
+      op.end_axis = 3;
+    }
+    return with_any_output(random, make_op(op), {{random.activations(shape, any_width(random))}});
+  });
+}
+
+std::vector<TestLayer> pool_layers(Random& random, int count) {
+  return layers_of(count, [&](int i) {
+    const Shape shape{random.pick({1, 1, 1, 2}), random.integer(1, 8), random.integer(1, 8),
+                      any_channels(random)};
+    const Operand input{random.activations(shape, any_width(random))};
+    const Pool2d::Kind kind = i % 2 ? Pool2d::Kind::Max : Pool2d::Kind::Average;
+    if (i % 7 == 6) {
+      AdaptivePool2d op;
+      op.kind = kind;
+      op.height = random.integer(1, 5);
+      op.width = random.integer(1, 5);
+      return make_layer(make_op(op), {input});
+    }
+    Pool2d op;
+    op.kind = kind;
+    op.clamp = random_clamp(random);
+    op.window = {{shape[1]}, {shape[2]}};
+    if (i % 7 > 1) op.window = {random_axis(random, shape[1]), random_axis(random, shape[2])};
+    if (kind == Pool2d::Kind::Average && i % 7 > 1) {
+      op.count_padding = random.chance(0.5F);
+      op.overhang = {random.integer(0, op.window.y.pad_after),
+                     random.integer(0, op.window.x.pad_after)};
+      if (random.chance(0.2F)) op.divisor = random.pick<int64_t>({1, 6, 3000});
+    }
+    return make_layer(make_op(op), {input});
+  });
+}
+
+std::vector<TestLayer> resize_layers(Random& random, int count) {
+  return layers_of(count, [&](int i) {
+    Resize op;
+    op.kind = i % 3 == 0 ? Resize::Kind::Nearest : Resize::Kind::Bilinear;
+    op.height = random.integer(1, 9);
+    op.width = random.integer(1, 6);
+    op.coordinates = static_cast<Resize::Coordinates>(random.integer(0, 2));
+    op.rounding = static_cast<Resize::Rounding>(random.integer(0, 3));
+    op.tflite_arithmetic = random.chance(0.3F);
+    const Shape shape{random.pick({1, 1, 2}), random.integer(1, 5), random.integer(1, 5),
+                      any_channels(random)};
+    return make_layer(make_op(op), {{random.activations(shape, any_width(random))}});
+  });
+}
+
+std::vector<TestLayer> softmax_layers(Random& random, int count) {
+  return layers_of(count, [&](int i) {
+    Softmax op;
+    op.log = i % 4 == 3;
+    op.beta = random.pick({1.0F, 0.3F, 4.0F, 20.0F});
+    const Shape shape = any_shape(random);
+    std::vector<Operand> operands{{random.activations(shape, any_width(random))}};
+    if (!op.log && random.chance(0.5F)) {
+      operands.push_back(
+          {random.array({DType::Bool, any_broadcast_of(random, shape)}), random.chance(0.5F)});
+    }
+    return with_any_output(random, make_op(op), operands);
+  });
+}
+
+std::vector<TestLayer> norm_layers(Random& random, int count) {
+  return layers_of(count, [&](int i) {
+    Norm op;
+    op.kind = static_cast<Norm::Kind>(i % 3);
+    Shape shape = any_shape(random);
+    if (op.kind == Norm::Kind::Group) {
+      op.groups = random.integer(1, 3);
+      shape = {random.pick({1, 1, 2}), random.integer(1, 4), random.integer(2, 3),
+               op.groups * random.pick({1, 4, 7, 16})};
+    }
+    return with_any_output(random, make_op(op),
+                           {{random.activations(shape, any_width(random))},
+                            {random.floats({shape.back()}), true},
+                            {random.floats({shape.back()}), true}});
+  });
+}
+
+TestLayer float_layer(TestLayer layer) {
+  layer.graph = dequantized(layer.graph);
+  for (Array& input : layer.inputs) {
+    if (input.type().is_quantized()) input = to_float(input);
+  }
+  return layer;
+}
+
+}  // namespace thimble::testing

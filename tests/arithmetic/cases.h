@@ -1,0 +1,22 @@
+#pragma once
+
+// Seeded random layers of each arithmetic operator.
+
+#include <vector>
+
+#include "tests/support/layers.h"
+
+namespace thimble::testing {
+
+// Quantized ones, int8 and int16.
+std::vector<TestLayer> binary_layers(Random& random, int count);
+std::vector<TestLayer> pointwise_layers(Random& random, int count);
+std::vector<TestLayer> reduce_layers(Random& random, int count);
+std::vector<TestLayer> pool_layers(Random& random, int count);
+std::vector<TestLayer> resize_layers(Random& random, int count);
+std::vector<TestLayer> softmax_layers(Random& random, int count);
+std::vector<TestLayer> norm_layers(Random& random, int count);
+
+TestLayer float_layer(TestLayer layer);
+
+}  // namespace thimble::testing

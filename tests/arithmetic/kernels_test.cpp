@@ -1,0 +1,59 @@
+#include <gtest/gtest.h>
+
+#include "compiler/ops/binary.h"
+#include "compiler/ops/pointwise.h"
+#include "compiler/ops/reduce.h"
+#include "tests/arithmetic/cases.h"
+#include "tests/support/kernel_harness.h"
+
+namespace thimble::testing {
+namespace {
+
+// About `share` layers of each operator.
+std::vector<TestLayer> arithmetic_layers(uint32_t seed, int share) {
+  Random random(seed);
+  std::vector<TestLayer> all;
+  for (const auto& layers :
+       {binary_layers(random, 2 * share), pointwise_layers(random, share),
+        reduce_layers(random, share), pool_layers(random, share), resize_layers(random, share / 2),
+        softmax_layers(random, share), norm_layers(random, share / 2)}) {
+    all.insert(all.end(), layers.begin(), layers.end());
+  }
+  return all;
+}
+
+TEST(ArithmeticKernels, PortableOnHost) {
+  check_kernels("host", arithmetic_layers(1, 18), {.prefix = "scalar."});
+}
+
+TEST(ArithmeticKernels, FloatsAndPlainIntegers) {
+  Random random(2);
+  std::vector<TestLayer> layers;
+  for (const TestLayer& layer : arithmetic_layers(3, 8)) layers.push_back(float_layer(layer));
+  Array x = random.floats({5, 40});
+  for (float& value : x.mutable_values<float>()) value *= 9;
+  for (int function = 0; function <= static_cast<int>(Function::Maximum); ++function) {
+    const auto kind = static_cast<Function>(function);
+    const bool needs_positive = kind == Function::Log || kind == Function::Sqrt ||
+                                kind == Function::Rsqrt || kind == Function::Pow;
+    Pointwise op;
+    op.steps = {{Function::Abs}, {kind, 0.4F, 1.5F, needs_positive ? 1 : 0, 1}};
+    layers.push_back(make_layer(make_op(op), {{x}}, {&x.type(), 1}));
+  }
+  for (int kind = 0; kind < 8; ++kind) {
+    Binary op;
+    op.kind = static_cast<Binary::Kind>(kind);
+    layers.push_back(make_layer(make_op(op), {{random.array({DType::Int32, {3, 50}})},
+                                              {random.array({DType::Int32, {50}})}}));
+  }
+  for (const Reduce::Kind kind : {Reduce::Kind::Sum, Reduce::Kind::Max, Reduce::Kind::Min}) {
+    Reduce op;
+    op.kind = kind;
+    const DType dtype = kind == Reduce::Kind::Sum ? DType::Int32 : DType::Bool;
+    layers.push_back(make_layer(make_op(op), {{random.array({dtype, {3, 20}})}}));
+  }
+  check_kernels("cortex-m4", layers, {.prefix = "scalar."});
+}
+
+}  // namespace
+}  // namespace thimble::testing
