@@ -24,7 +24,7 @@ constexpr std::string_view kWeightsOnly =
 // ONNX has no magic number, only the tag of its first field, so it comes last.
 constexpr std::array kSignatures{
     Signature{4, "TFL3", import_tflite},
-    Signature{0, "PK\x03\x04", nullptr, "is a zip archive, which this build cannot read"},
+    Signature{0, "PK\x03\x04", import_pt2},
     Signature{4, "ET1", nullptr,
               "is an ExecuTorch program. Give the .pt2 file that it was lowered from"},
     Signature{0, "\x89HDF", nullptr, "is a Keras model. Convert it to .tflite first"},

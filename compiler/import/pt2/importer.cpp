@@ -1,0 +1,431 @@
+// Walks a program's nodes, and keeps track of inputs, state, in-place writes and refusals.
+
+#include <algorithm>
+#include <ranges>
+
+#include "compiler/import/import.h"
+#include "compiler/import/pt2/archive.h"
+#include "compiler/import/pt2/converters.h"
+#include "compiler/import/pt2/shorthand.h"
+#include "compiler/import/pt2/values.h"
+#include "compiler/ops/fake_quantize.h"
+
+namespace thimble {
+namespace pt2 {
+namespace {
+
+using Names = std::set<std::string>;
+
+// Counts constants that were only steps on the way to others, too.
+constexpr int64_t kMaxConstantBytes = int64_t{1} << 31;
+
+std::vector<std::string> tensors_read(const SourceNode& node) {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : node.arguments) {
+    if (value.kind == Argument::Kind::Tensor) names.push_back(value.text);
+    for (const Argument& item : value.items) {
+      if (item.kind == Argument::Kind::Tensor) names.push_back(item.text);
+    }
+  }
+  return names;
+}
+
+// The tensor that a node overwrites, if any.
+std::optional<std::string> tensor_written(const SourceNode& node) {
+  const bool in_place = find_conversion(node.target).in_place;
+  const auto target = in_place ? node.arguments.begin()
+                               : std::ranges::find(node.arguments, "out", &NamedArgument::name);
+  if (target == node.arguments.end() || target->value.kind != Argument::Kind::Tensor) return {};
+  return target->value.text;
+}
+
+// Checks, and arithmetic on sizes, whose results Symbols knows already.
+bool is_bookkeeping(const SourceNode& node) {
+  const std::string_view name = operator_name(node.target);
+  return name.starts_with("_assert") || name.starts_with("sym_") ||
+         name.starts_with("_functional_assert") || name.starts_with("profiler.") ||
+         (tensors_read(node).empty() &&
+          std::ranges::count(node.results, Argument::Kind::Tensor, &Argument::kind) == 0);
+}
+
+// The nodes that matter, and the tensors that they read. A default export keeps dead code.
+std::vector<const SourceNode*> live_nodes(const SourceProgram& program, Names& needed) {
+  for (const Argument& output : program.outputs) needed.insert(output.text);
+  for (const auto& mutation : program.mutations) needed.insert(mutation.second);
+  const auto matters = [&](const Argument& result) {
+    return result.kind == Argument::Kind::Tensor ? needed.contains(result.text)
+                                                 : result.kind != Argument::Kind::None;
+  };
+  std::vector<const SourceNode*> nodes;
+  for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
+    const bool pure = node->target.starts_with("aten.") && !tensor_written(*node) &&
+                      !node->target.starts_with("aten._foreach");
+    if (is_bookkeeping(*node) || (pure && std::ranges::none_of(node->results, matters))) continue;
+    for (std::string& name : tensors_read(*node)) needed.insert(std::move(name));
+    nodes.push_back(&*node);
+  }
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
+std::string reason_unknown(std::string_view name) {
+  if (name.starts_with("higher_order.")) {
+    return "control flow and nested graphs are not supported. Compute both branches and choose "
+           "with torch.where, or write a loop of fixed length in Python";
+  }
+  if (name.find("conv3d") != std::string::npos || name.ends_with("pool3d")) {
+    return "three-dimensional windows are not supported";
+  }
+  return "this operator is not supported";
+}
+
+class ProgramImporter {
+ public:
+  // `states` names the stored tensors that the program changes.
+  ProgramImporter(const Archive& archive, const ImportOptions& options, Names states)
+      : archive_(archive),
+        program_(archive.program()),
+        context_{program_, Symbols(program_, options), Builder(result_.graph)},
+        b_(context_.builder),
+        values_(b_),
+        states_(std::move(states)) {}
+
+  Imported run() {
+    result_.graph.channels_first = true;
+    const std::vector<const SourceNode*> nodes = live_nodes(program_, context_.needed);
+    for (const ProgramInput& input : program_.inputs) {
+      b_.set_layer(input.name);
+      input.stored ? add_stored(input) : add_input(input);
+      tidy_new_tensors();
+    }
+    for (const SourceNode* node : nodes) {
+      import_node(*node);
+      tidy_new_tensors();
+    }
+    add_outputs();
+    tidy_new_tensors();
+    if (training_layers_ > 1) {
+      result_.unsupported[first_training_layer_].reason +=
+          fmt::format(" ({} layers show it)", training_layers_);
+    }
+    return std::move(result_);
+  }
+
+  // Known only after a run: the signature of a default export does not say.
+  Names changed_tensors() const {
+    Names names;
+    for (const ProgramInput& input : program_.inputs) {
+      if (input.stored &&
+          (values_.written(input.tensor) || program_.mutations.contains(input.name))) {
+        names.insert(input.name);
+      }
+    }
+    return names;
+  }
+
+ private:
+  TensorType recorded_type(const std::string& tensor) const {
+    const TensorMeta& meta = program_.meta(tensor);
+    if (meta.sparse) user_error("sparse tensors are not supported");
+    return {graph_dtype(meta.type), context_.symbols.shape(meta)};
+  }
+
+  void add_stored(const ProgramInput& input) {
+    const bool is_state = states_.contains(input.name);
+    if (!is_state && !context_.needed.contains(input.tensor)) return;
+    const TensorType type = recorded_type(input.tensor);
+    Array value = archive_.tensor(input.name);
+    if (value.type() != type) {
+      user_error("the weight '{}' is stored as {}, but the program expects {}", input.name,
+                 to_string(value.type()), to_string(type));
+    }
+    if (!is_state) return values_.define(input.tensor, b_.constant(std::move(value)));
+    const TensorId current = result_.graph.add_tensor(input.name, type);
+    result_.graph.states.push_back({input.name, current, current, std::move(value)});
+    state_tensors_.push_back(input.tensor);
+    values_.define(input.tensor, current);
+  }
+
+  // The axes in the order of PyTorch's memory, if that is channels_last and it makes a difference.
+  Permutation memory_order(const TensorMeta& meta) const {
+    const Shape shape = context_.symbols.shape(meta);
+    if (shape.size() != 4) return {};
+    const Permutation nhwc{0, 2, 3, 1};
+    const bool same_bytes = shape[1] == 1 || shape[2] * shape[3] == 1;
+    const Integers strides = permuted(context_.symbols.evaluate(meta.strides), nhwc);
+    const Shape buffer = permuted(shape, nhwc);
+    return !same_bytes && runs(buffer, strides) == runs(buffer, contiguous_strides(buffer))
+               ? nhwc
+               : Permutation{};
+  }
+
+  void add_input(const ProgramInput& input) {
+    const TensorMeta& meta = program_.meta(input.tensor);
+    TensorType type = recorded_type(input.tensor);
+    if (type.elements() == 0) user_error("the input '{}' is empty", input.name);
+    const Permutation order = memory_order(meta);
+    if (!order.empty()) type.shape = permuted(type.shape, order);
+    // Pixels or samples: the device takes them as they are, as the codes of a real tensor.
+    const bool codes = is_narrow_integer(meta.type);
+    if (codes) type.dtype = DType::Float32;
+
+    TensorId tensor = b_.input(input.name, type);
+    result_.graph.inputs.back().order = order;
+    result_.graph.inputs.back().source_unsigned = meta.type == ScalarType::UInt8;
+    if (codes && is_dequantized(input.tensor)) {
+      codes_.insert(input.tensor);
+    } else if (codes) {
+      FakeQuantize op;
+      op.dtype = meta.type == ScalarType::Int16 ? DType::Int16 : DType::Int8;
+      op.quantization = Quantization::per_tensor(1, meta.type == ScalarType::UInt8 ? INT8_MIN : 0);
+      op.lowest = static_cast<int32_t>(lowest_value(op.dtype));
+      op.highest = static_cast<int32_t>(highest_value(op.dtype));
+      tensor = b_.add(op, {tensor});
+    }
+    values_.define(input.tensor, order.empty() ? tensor : b_.transpose(tensor, inverse(order)));
+  }
+
+  bool is_dequantized(const std::string& tensor) const {
+    return std::ranges::any_of(program_.nodes, [&](const SourceNode& node) {
+      return operator_name(node.target) == "quantized_decomposed.dequantize_per_tensor" &&
+             tensors_read(node) == std::vector{tensor};
+    });
+  }
+
+  void add_outputs() {
+    if (program_.outputs.empty()) user_error("the model returns no tensor");
+    for (const Argument& output : program_.outputs) {
+      const std::string name = fmt::format("output_{}", result_.graph.outputs.size());
+      b_.set_layer(name);
+      if (output.kind != Argument::Kind::Tensor) {
+        const SourceNode number{.arguments = {{name, output}}};
+        Call call(context_, number, nullptr);
+        if (result_.unsupported.empty()) b_.output(name, call.operand(name, call.dtype_of(name)));
+      } else if (!lost_.contains(output.text)) {
+        const TensorMeta& meta = program_.meta(output.text);
+        const Permutation order = memory_order(meta);
+        const TensorId tensor = values_.read(output.text);
+        b_.output(name, order.empty() ? tensor : b_.transpose(tensor, order));
+        result_.graph.outputs.back().order = order;
+        result_.graph.outputs.back().source_unsigned =
+            meta.type == ScalarType::UInt8 && b_.type(tensor).is_real();
+      }
+    }
+    for (size_t i = 0; i < state_tensors_.size() && result_.unsupported.empty(); ++i) {
+      State& state = result_.graph.states[i];
+      b_.set_layer(state.name);
+      const auto mutation = program_.mutations.find(state.name);
+      const TensorId next =
+          values_.read(mutation == program_.mutations.end() ? state_tensors_[i] : mutation->second);
+      state.next = b_.reshape(cast(b_, next, state.initial.dtype()), state.initial.shape());
+    }
+  }
+
+  // A computed tensor is float, even if it took its type from a quantized weight.
+  void tidy_new_tensors() {
+    for (; tidied_ < result_.graph.tensors.size(); ++tidied_) {
+      Tensor& tensor = result_.graph.tensors[tidied_];
+      if (tensor.constant) {
+        constant_bytes_ += tensor.type.bytes();
+      } else if (tensor.type.is_quantized()) {
+        tensor.type = {DType::Float32, tensor.type.shape};
+      }
+    }
+    if (constant_bytes_ > kMaxConstantBytes) {
+      user_error("its constants take more than {} MiB, which is the limit",
+                 kMaxConstantBytes >> 20);
+    }
+  }
+
+  void import_node(const SourceNode& node) {
+    const Conversion conversion = find_conversion(node.target);
+    const auto is_lost = [&](const std::string& name) { return lost_.contains(name); };
+    const bool follows_a_refusal = std::ranges::any_of(tensors_read(node), is_lost);
+    b_.set_layer(node.layer);
+    try {
+      if (conversion.convert == nullptr) {
+        if (!follows_a_refusal && !node.target.starts_with("higher_order.")) {
+          for (const Argument& result : node.results) {
+            if (result.kind == Argument::Kind::Tensor) recorded_type(result.text);
+          }
+        }
+        throw UserError(reason_unknown(operator_name(node.target)));
+      }
+      if (!follows_a_refusal) return convert(node, conversion);
+    } catch (const TrainingMode& error) {
+      if (training_layers_++ == 0) {
+        first_training_layer_ = result_.unsupported.size();
+        refuse(node, error);
+      }
+    } catch (const DataDependent& error) {
+      // Only the first of these is a cause; the others use its result.
+      if (!std::exchange(data_dependent_, true) || node.arguments.size() == 1) refuse(node, error);
+    } catch (const UserError& error) {
+      refuse(node, error);
+    }
+    add_placeholders(node);
+  }
+
+  void refuse(const SourceNode& node, const UserError& error) {
+    result_.unsupported.push_back({node.layer, node.target, error.what()});
+  }
+
+  // Lets the import go on past a refused node, to find the others.
+  void add_placeholders(const SourceNode& node) {
+    for (const Argument& result : node.results) {
+      if (result.kind != Argument::Kind::Tensor) continue;
+      try {
+        values_.define(result.text,
+                       result_.graph.add_tensor(node.layer, recorded_type(result.text)));
+      } catch (const UserError&) {
+        lost_.insert(result.text);
+      }
+    }
+  }
+
+  void convert(const SourceNode& node, const Conversion& conversion) {
+    Call call(context_, node, [&](const std::string& name) { return values_.read(name); });
+    call.accept({"out"});
+    const std::vector<TensorId> tensors = (*conversion.convert)(call).tensors;
+    call.refuse_unread_arguments();
+    follow_codes(call, conversion);
+
+    const std::optional<std::string> written = tensor_written(node);
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      if (node.results[i].kind != Argument::Kind::Tensor) continue;
+      if (i >= tensors.size()) {
+        if (call.result_needed(i))
+          user_error("the model uses its result {}, which is not supported", i);
+        continue;
+      }
+      const std::string& name = node.results[i].text;
+      const TensorId tensor = as_recorded(name, tensors[i]);
+      if (written && i == 0) {
+        if (b_.shape(tensor) != recorded_type(*written).shape) {
+          call.refuse("out", "it should have the shape of the result");
+        }
+        values_.write(*written, tensor);
+        values_.define_synonym(name, *written);
+      } else if (shares_memory(call, conversion.aliasing)) {
+        values_.define_view(name, node.arguments.front().value.text, tensor,
+                            view_of(node, conversion, i, b_.shape(tensor)));
+      } else {
+        values_.define(name, tensor);
+      }
+    }
+  }
+
+  // The graph holds what a quantized tensor's codes stand for, so they can only be moved about.
+  void follow_codes(const Call& call, const Conversion& conversion) {
+    const SourceNode& node = call.node();
+    const auto holds_codes = [&](const std::string& name) { return codes_.contains(name); };
+    if (node.target.starts_with("quantized_decomposed.dequantize")) return;
+    if (std::ranges::any_of(tensors_read(node), holds_codes)) {
+      if (conversion.aliasing == Aliasing::Never || !is_narrow_integer(call.result_meta().type)) {
+        user_error("it works on the codes of a quantized tensor. Dequantize them first");
+      }
+    } else if (!node.target.starts_with("quantized_decomposed.quantize")) {
+      return;
+    }
+    for (const Argument& result : node.results) codes_.insert(result.text);
+  }
+
+  // Checks a result against the file's own record of it.
+  TensorId as_recorded(const std::string& name, TensorId tensor) {
+    const TensorMeta& meta = program_.meta(name);
+    const Shape shape = b_.shape(tensor);
+    // Sizes that PyTorch took to depend on data, such as under a constant mask, are known now.
+    for (size_t axis = 0; axis < std::min(shape.size(), meta.sizes.size()); ++axis) {
+      const std::string& expression = meta.sizes[axis].expression;
+      if (!expression.empty()) context_.symbols.solve(expression, static_cast<double>(shape[axis]));
+    }
+    const TensorType recorded = recorded_type(name);
+    if (shape != recorded.shape) {
+      user_error("it gives the shape {}, but the file records {}", to_string(shape),
+                 to_string(recorded.shape));
+    }
+    // Narrow integers may be the codes of a real tensor.
+    const bool narrow = is_narrow_integer(meta.type);
+    return narrow && b_.type(tensor).is_real() ? tensor : cast(b_, tensor, recorded.dtype);
+  }
+
+  bool shares_memory(Call& call, Aliasing aliasing) const {
+    if (aliasing != Aliasing::IfPossible) return aliasing == Aliasing::Always;
+    const auto layout = [&](const TensorMeta& meta) {
+      return runs(context_.symbols.shape(meta), context_.symbols.evaluate(meta.strides));
+    };
+    const TensorMeta& from = call.meta(call.first());
+    const TensorMeta& to = call.result_meta();
+    return !call.flag("copy") && from.type == to.type && layout(from) == layout(to);
+  }
+
+  Values::View view_of(const SourceNode& node, const Conversion& conversion, size_t result,
+                       const Shape& shape) {
+    if (conversion.aliasing == Aliasing::IfPossible) {
+      return [this, shape](TensorId parent) { return b_.reshape(parent, shape); };
+    }
+    return [this, &node, conversion, result](TensorId parent) {
+      Call call(context_, node, [&](const std::string& name) {
+        // Any other tensor, as in expand_as, gives only its shape.
+        if (name == node.arguments.front().value.text) return parent;
+        return result_.graph.add_tensor(name, recorded_type(name));
+      });
+      return (*conversion.convert)(call).tensors.at(result);
+    };
+  }
+
+  // The (extent, stride) of each run of axes that memory holds as one. Two tensors visit the same
+  // offsets in the same order if these are equal.
+  static std::vector<std::pair<int64_t, int64_t>> runs(const Shape& shape,
+                                                       const Integers& strides) {
+    std::vector<std::pair<int64_t, int64_t>> result;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] <= 1) continue;
+      if (!result.empty() && result.back().second % shape[axis] == 0 &&
+          result.back().second / shape[axis] == strides[axis]) {
+        result.back() = {result.back().first * shape[axis], strides[axis]};
+      } else {
+        result.emplace_back(shape[axis], strides[axis]);
+      }
+    }
+    return result;
+  }
+
+  const Archive& archive_;
+  const SourceProgram& program_;
+  Imported result_{"pt2"};
+  Context context_;
+  Builder& b_;
+  Values values_;
+  Names states_;
+  std::vector<std::string> state_tensors_;  // parallel to the graph's states
+  Names lost_;                              // results of refused nodes, of unknown type
+  Names codes_;  // quantized tensors, between a quantize and a dequantize
+  size_t tidied_ = 0;
+  int64_t constant_bytes_ = 0;
+  int training_layers_ = 0;
+  size_t first_training_layer_ = 0;
+  bool data_dependent_ = false;
+};
+
+Imported import_archive(const Archive& archive, const ImportOptions& options) {
+  ProgramImporter stateless(archive, options, {});
+  Imported imported = stateless.run();
+  Names states = stateless.changed_tensors();
+  return states.empty() ? imported : ProgramImporter(archive, options, std::move(states)).run();
+}
+
+}  // namespace
+}  // namespace pt2
+
+Imported import_pt2(const std::filesystem::path& path, const ImportOptions& options) {
+  const ZipReader zip(path);
+  try {
+    return pt2::import_archive(pt2::Archive(zip), options);
+  } catch (const UserError& error) {
+    if (std::string_view(error.what()).starts_with(path.string())) throw;
+    user_error("{}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace thimble

@@ -1,0 +1,146 @@
+// Products of matrices, and attention.
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/import/pt2/converters.h"
+#include "compiler/import/pt2/shorthand.h"
+#include "compiler/ops/compose/compose.h"
+
+namespace thimble::pt2 {
+namespace {
+
+TensorId factor(Call& c, std::string_view name) {
+  const TensorId x = c.real(name);
+  if (c.result_dtype() != DType::Float32 && !c.builder().value(x)) {
+    user_error("it multiplies matrices of integers; convert them to float first");
+  }
+  return x;
+}
+
+Convert product_with(std::string_view right) {
+  return [right](Call& c) {
+    const TensorId left = factor(c, "self");
+    return compose::matmul(c.builder(), left, factor(c, right));
+  };
+}
+
+Results linear(Call& c) {
+  const TensorId x = factor(c, "input");
+  const TensorId weights = factor(c, "weight");
+  return compose::linear(c.builder(), x, weights, c.optional_tensor("bias"));
+}
+
+// beta * self + alpha * left @ right
+Convert add_to_product(std::string_view left, std::string_view right) {
+  return [=](Call& c) {
+    Builder& b = c.builder();
+    const TensorId x = factor(c, left);
+    const TensorId y = factor(c, right);
+    const double alpha = c.number("alpha", 1);
+    const double beta = c.number("beta", 1);
+    const TensorId addend = scaled(b, c.real("self"), beta);
+    if (alpha == 1 && beta != 0 && b.shape(y).size() == 2) {  // a decomposed nn.Linear
+      return compose::linear(b, x, swap_axes(b, y, 0, 1), addend);
+    }
+    const TensorId product = scaled(b, compose::matmul(b, x, y), alpha);
+    return beta == 0 ? product : binary(b, Binary::Kind::Add, product, addend);
+  };
+}
+
+Results outer_product(Call& c) {
+  Builder& b = c.builder();
+  const TensorId column = unsqueeze(b, c.operand("self", c.result_dtype()), 1);
+  return binary(b, Binary::Kind::Mul, column, c.operand("vec2", c.result_dtype()));
+}
+
+Results einsum(Call& c) {
+  c.accept({"path"});  // only an order of evaluation
+  std::vector<TensorId> operands = c.tensors("tensors");
+  for (TensorId& operand : operands) operand = cast(c.builder(), operand, DType::Float32);
+  return compose::einsum(c.builder(), c.text("equation", ""), operands);
+}
+
+Results tensordot(Call& c) {
+  Builder& b = c.builder();
+  const std::vector<TensorId> operands{factor(c, "self"), factor(c, "other")};
+  const std::vector<int> left_axes = c.axes("dims_self", b.shape(operands[0]).size());
+  const std::vector<int> right_axes = c.axes("dims_other", b.shape(operands[1]).size());
+  if (left_axes.size() != right_axes.size()) c.refuse("dims_other", "it should match dims_self");
+  std::string left = std::string("abcdefgh").substr(0, b.shape(operands[0]).size());
+  std::string right = std::string("ijklmnop").substr(0, b.shape(operands[1]).size());
+  if (!left_axes.empty() && (left.empty() || right.empty())) user_error("an operand has no axes");
+  for (size_t i = 0; i < left_axes.size(); ++i) right[right_axes[i]] = left[left_axes[i]];
+  return compose::einsum(b, left + "," + right, operands);  // the free labels are in order
+}
+
+Results bilinear(Call& c) {
+  Builder& b = c.builder();
+  const std::vector<TensorId> first{factor(c, "input1"), factor(c, "weight")};
+  const TensorId half = compose::einsum(b, "...i,oij->...oj", first);
+  const TensorId product = compose::einsum(b, "...oj,...j->...o", {half, factor(c, "input2")});
+  return c.has("bias") ? binary(b, Binary::Kind::Add, product, c.real("bias")) : product;
+}
+
+// Grouped-query attention: each head of x serves several of the query's.
+TensorId with_repeated_heads(Builder& b, TensorId x, int64_t heads) {
+  Shape shape = b.shape(x);
+  const int64_t own_heads = extent_of(b, x, -3);
+  if (own_heads == heads || own_heads <= 1) return x;
+  Shape repeated = shape;
+  repeated.insert(repeated.end() - 2, heads / own_heads);
+  shape[shape.size() - 3] = heads;
+  return b.reshape(compose::expand(b, unsqueeze(b, x, -3), repeated), shape);
+}
+
+Results attention(Call& c) {
+  Builder& b = c.builder();
+  if (const double p = c.number("dropout_p", 0); p != 0) {
+    throw TrainingMode(fmt::format("dropout_p={}", p));
+  }
+  const TensorId query = c.real("query");
+  TensorId key = c.real("key");
+  TensorId value = c.real("value");
+  if (c.flag("enable_gqa")) {
+    key = with_repeated_heads(b, key, extent_of(b, query, -3));
+    value = with_repeated_heads(b, value, extent_of(b, query, -3));
+  }
+  TensorId scores = compose::matmul(b, query, swap_axes(b, key, -1, -2));
+  scores = scaled(b, scores, c.number("scale", 1 / std::sqrt(extent_of(b, query, -1))));
+
+  std::optional<TensorId> mask = c.optional_tensor("attn_mask");
+  if (mask && b.type(*mask).is_real()) {
+    scores = binary(b, Binary::Kind::Add, scores, *mask);
+    mask.reset();
+  }
+  if (c.flag("is_causal")) {
+    const TensorId rows = unsqueeze(b, counting(b, extent_of(b, scores, -2)), 1);
+    const TensorId past =
+        compare(b, Compare::Kind::LessEqual, counting(b, extent_of(b, scores, -1)), rows);
+    mask = mask ? compare(b, Compare::Kind::And, *mask, past) : past;
+  }
+  const TensorId weights = mask ? b.add(Softmax{}, {scores, *mask}) : b.add(Softmax{}, {scores});
+  return compose::matmul(b, weights, value);
+}
+
+}  // namespace
+
+Converters matrix_converters() {
+  return {
+      {"addmm", add_to_product("mat1", "mat2")},
+      {"addmv", add_to_product("mat", "vec")},
+      {"baddbmm", add_to_product("batch1", "batch2")},
+      {"bilinear", bilinear},
+      {"dot", product_with("tensor")},
+      {"einsum", einsum},
+      {"linear", linear},
+      {"matmul linalg_matmul", product_with("other")},
+      {"mm bmm", product_with("mat2")},
+      {"mv", product_with("vec")},
+      {"outer", outer_product},
+      {"scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu", attention},
+      {"tensordot", tensordot},
+  };
+}
+
+}  // namespace thimble::pt2

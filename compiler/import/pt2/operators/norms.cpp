@@ -1,0 +1,121 @@
+// Batch, instance, group, layer and RMS normalization.
+
+#include <cmath>
+#include <limits>
+
+#include "compiler/import/pt2/converters.h"
+#include "compiler/import/pt2/shorthand.h"
+#include "compiler/ops/compose/compose.h"
+#include "compiler/ops/norm.h"
+
+namespace thimble::pt2 {
+namespace {
+
+// Normalizes x, whose channels are last, and applies the call's weight and bias. Constant ones go
+// into the operator; computed ones follow it.
+TensorId normalized(Call& c, const Norm& op, TensorId x) {
+  Builder& b = c.builder();
+  const Shape channels{extent_of(b, x, -1)};
+  const auto given = [&](std::string_view name, float neutral) {
+    return c.has(name) ? b.reshape(c.real(name), channels)
+                       : filled(b, DType::Float32, channels, neutral);
+  };
+  const TensorId weight = given("weight", 1);
+  const TensorId bias = given("bias", 0);
+  const std::optional<Array> gamma = b.value(weight);
+  const std::optional<Array> beta = b.value(bias);
+  if (gamma && beta)
+    return b.add(op, {x, b.constant(to_float(*gamma)), b.constant(to_float(*beta))});
+  x = b.add(op,
+            {x, filled(b, DType::Float32, channels, 1), filled(b, DType::Float32, channels, 0)});
+  return binary(b, Binary::Kind::Add, binary(b, Binary::Kind::Mul, x, weight), bias);
+}
+
+Convert norm_of_last_axes(Norm::Kind kind, double default_epsilon) {
+  return [=](Call& c) {
+    Builder& b = c.builder();
+    const TensorId x = c.real("input");
+    const Shape shape = b.shape(x);
+    const Shape last = c.integers("normalized_shape");
+    if (last.size() > shape.size() || !std::equal(last.rbegin(), last.rend(), shape.rbegin())) {
+      c.refuse("normalized_shape", "it should be the end of the input's shape");
+    }
+    Shape rows(shape.begin(), shape.end() - std::ssize(last));
+    rows.push_back(element_count(last));
+    Norm op;
+    op.kind = kind;
+    op.epsilon = c.scalar("eps", default_epsilon);
+    return b.reshape(normalized(c, op, b.reshape(x, rows)), shape);
+  };
+}
+
+// `over_batch` pools the statistics of all samples.
+TensorId norm_of_groups(Call& c, std::optional<int64_t> groups, bool over_batch) {
+  Builder& b = c.builder();
+  const TensorId x = c.real("input");
+  Norm op;
+  op.kind = Norm::Kind::Group;
+  op.groups = groups.value_or(extent_of(b, x, 1));
+  op.epsilon = c.scalar("eps", 1e-5);
+  Permutation order = identity_permutation(b.shape(x).size());
+  order.erase(order.begin() + normalize_axis(1, order.size()));
+  order.push_back(1);
+  const TensorId moved = b.transpose(x, order);
+  const TensorId result = normalized(c, op, over_batch ? unsqueeze(b, moved, 0) : moved);
+  return b.transpose(b.reshape(result, b.shape(moved)), inverse(order));
+}
+
+TensorId norm_by_running_statistics(Call& c) {
+  Builder& b = c.builder();
+  const Array mean = c.constant("running_mean");
+  const auto per_channel = [&](std::string_view name, float neutral) {
+    const Array array = c.has(name)
+                            ? c.constant(name)
+                            : b.value(filled(b, DType::Float32, {mean.size()}, neutral)).value();
+    if (array.size() != mean.size()) c.refuse(name, "it should have a value for each channel");
+    return std::vector(array.values<float>().begin(), array.values<float>().end());
+  };
+  const std::vector<float> variance = per_channel("running_var", 1);
+  std::vector<float> scale = per_channel("weight", 1);
+  std::vector<float> shift = per_channel("bias", 0);
+  const double epsilon = c.number("eps");
+  for (size_t i = 0; i < scale.size(); ++i) {
+    scale[i] = static_cast<float>(scale[i] / std::sqrt(variance[i] + epsilon));
+    shift[i] -= mean.values<float>()[i] * scale[i];
+  }
+  return compose::channel_affine(b, c.real("input"), 1, Array::from_floats({mean.size()}, scale),
+                                 Array::from_floats({mean.size()}, shift));
+}
+
+// A layer that keeps no running statistics uses its input's, in evaluation too.
+Convert norm_of_channels(std::string_view own_statistics, bool over_batch) {
+  return [=](Call& c) {
+    c.accept({"momentum"});
+    if (!c.flag(own_statistics)) return norm_by_running_statistics(c);
+    if (c.has("running_mean")) throw TrainingMode(fmt::format("{}=True", own_statistics));
+    return norm_of_groups(c, std::nullopt, over_batch);
+  };
+}
+
+Results native_group_norm(Call& c) {
+  c.accept({"N", "C", "HxW"});  // the input's shape
+  return norm_of_groups(c, c.integer("group"), false);
+}
+
+}  // namespace
+
+Converters norm_converters() {
+  return {
+      {"batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional "
+       "_native_batch_norm_legit_no_training",
+       norm_of_channels("training", true)},
+      {"group_norm", [](Call& c) { return norm_of_groups(c, c.integer("num_groups"), false); }},
+      {"instance_norm", norm_of_channels("use_input_stats", false)},
+      {"layer_norm native_layer_norm", norm_of_last_axes(Norm::Kind::Layer, 1e-5)},
+      {"native_group_norm", native_group_norm},
+      {"rms_norm _fused_rms_norm",
+       norm_of_last_axes(Norm::Kind::Rms, std::numeric_limits<float>::epsilon())},
+  };
+}
+
+}  // namespace thimble::pt2

@@ -1,0 +1,106 @@
+#pragma once
+
+// The JSON of a .pt2 file as plain structs. Text that does not fit the schema raises a UserError.
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/ir/type.h"
+
+namespace thimble::pt2 {
+
+// In the numbering of PyTorch's serializer. A file may hold other values.
+enum class ScalarType : int {
+  UInt8 = 1,
+  Int8 = 2,
+  Int16 = 3,
+  Int32 = 4,
+  Int64 = 5,
+  Float16 = 6,
+  Float32 = 7,
+  Float64 = 8,
+  Bool = 12,
+  BFloat16 = 13,
+};
+
+// Every float becomes Float32 and every integer Int32. Complex and 8-bit floats are refused.
+DType graph_dtype(ScalarType type);
+bool is_narrow_integer(ScalarType type);  // of 8 or 16 bits
+
+// A number, or a SymPy expression of the dynamic sizes.
+struct Size {
+  int64_t value = 0;  // for an expression, its value in the example inputs
+  std::string expression;
+};
+
+struct TensorMeta {
+  ScalarType type = ScalarType::Float32;
+  std::vector<Size> sizes;
+  std::vector<Size> strides;  // of PyTorch's memory; operators use logical indices
+  Size offset;
+  bool sparse = false;
+};
+
+struct Argument {
+  enum class Kind : uint8_t { None, Tensor, Bool, Integer, Float, Text, Symbolic, List, Other };
+
+  Kind kind = Kind::None;
+  std::string text;  // a tensor's name, a string, an expression, or the schema's key for Other
+  int64_t integer = 0;
+  double real = 0;
+  std::vector<Argument> items;
+};
+
+struct NamedArgument {
+  std::string name;
+  Argument value;
+};
+
+struct SourceNode {
+  std::string target;  // "aten.add_.Tensor"
+  std::string layer;
+  std::vector<NamedArgument> arguments;
+  std::vector<Argument> results;  // a list's items stand one by one
+};
+
+struct ProgramInput {
+  std::string tensor;
+  std::string name;  // of the argument of forward(), or in the state_dict
+  bool stored = false;
+};
+
+struct ValueRange {
+  std::optional<int64_t> min;
+  std::optional<int64_t> max;
+};
+
+// Blocks such as torch.no_grad() are inlined.
+struct SourceProgram {
+  std::vector<ProgramInput> inputs;
+  std::vector<SourceNode> nodes;
+  std::vector<Argument> outputs;
+  // The new value of each stored tensor that a decomposed program changes, by its stored name.
+  std::map<std::string, std::string> mutations;
+  std::map<std::string, TensorMeta> tensors;
+  std::map<std::string, ValueRange> ranges;  // by symbol
+
+  const TensorMeta& meta(const std::string& tensor) const;
+};
+
+SourceProgram parse_program(std::string_view text);
+
+// Where a weight or constant lies: in the member `storage` of an archive.
+struct StoredTensor {
+  std::string storage;
+  TensorMeta meta;
+  bool pickled = false;  // a tensor subclass or other Python object
+};
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+StoredTensors parse_tensor_config(std::string_view text);
+
+}  // namespace thimble::pt2
