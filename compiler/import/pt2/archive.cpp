@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/import/pt2/pickle.h"
-#include "compiler/import/pt2/shorthand.h"
+#include "compiler/import/support/shorthand.h"
 #include "compiler/import/support/source.h"
 #include "compiler/ops/support/movement.h"
 
@@ -97,7 +97,8 @@ Array decode_tensor(std::string_view bytes, const TensorMeta& meta) {
   if (graph_dtype(meta.type) != DType::Int32) return array;
   std::vector<int64_t> integers = array.integers();
   const double shift = meta.type == ScalarType::UInt8 ? 128 : 0;  // decode() centres them
-  for (int64_t& value : integers) value = device_integer(static_cast<double>(value) + shift);
+  for (int64_t& value : integers)
+    value = source::device_integer(static_cast<double>(value) + shift);
   return Array::from_integers({DType::Int32, array.shape()}, integers);
 }
 

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "compiler/import/pt2/shorthand.h"
-
 namespace thimble::pt2 {
 namespace {
 

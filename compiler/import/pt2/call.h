@@ -10,9 +10,11 @@
 
 #include "compiler/import/pt2/program.h"
 #include "compiler/import/pt2/symbols.h"
-#include "compiler/ops/support/builder.h"
+#include "compiler/import/support/shorthand.h"
 
 namespace thimble::pt2 {
+
+using namespace source;  // NOLINT: converters are written in its shorthand
 
 using Integers = std::vector<int64_t>;
 

@@ -6,7 +6,6 @@
 #include "compiler/import/import.h"
 #include "compiler/import/pt2/archive.h"
 #include "compiler/import/pt2/converters.h"
-#include "compiler/import/pt2/shorthand.h"
 #include "compiler/import/pt2/values.h"
 #include "compiler/ops/fake_quantize.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/import/pt2/shorthand.h"
+#include "compiler/import/support/shorthand.h"
 
 namespace thimble::pt2 {
 
@@ -61,14 +61,14 @@ void Values::write(const std::string& name, TensorId tensor) {
   Value& base = values_[value.base];
   if (value.version == base.version && value.tensor == tensor) return;  // such as dropout_
   if (value.view) {
-    TensorId offsets = offsets_of(builder_, base.tensor);
+    TensorId offsets = source::offsets_of(builder_, base.tensor);
     for (const size_t step : chain(index, [](const Value&) { return false; })) {
       offsets = values_[step].view(offsets);
     }
     std::pair write(builder_.value(offsets).value(), tensor);
     // `x[i] += y` adds in place through one view, and then copies the sum to a second one.
     if (write == base.last_write) return;
-    base.tensor = overwrite(builder_, base.tensor, write.first, tensor);
+    base.tensor = source::overwrite(builder_, base.tensor, write.first, tensor);
     base.last_write = std::move(write);
   } else {
     base.last_write.reset();

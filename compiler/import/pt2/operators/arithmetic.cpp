@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "compiler/import/pt2/converters.h"
-#include "compiler/import/pt2/shorthand.h"
 #include "compiler/ops/compose/compose.h"
 
 namespace thimble::pt2 {

@@ -1,7 +1,6 @@
 // New tensors, and Python numbers read from constants.
 
 #include "compiler/import/pt2/converters.h"
-#include "compiler/import/pt2/shorthand.h"
 #include "compiler/ops/compose/compose.h"
 
 namespace thimble::pt2 {

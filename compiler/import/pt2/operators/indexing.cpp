@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "compiler/import/pt2/converters.h"
-#include "compiler/import/pt2/shorthand.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/gather.h"
 #include "compiler/ops/scatter.h"

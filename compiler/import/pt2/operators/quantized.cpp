@@ -6,14 +6,13 @@
 #include <cmath>
 
 #include "compiler/import/pt2/converters.h"
-#include "compiler/import/pt2/shorthand.h"
 #include "compiler/ops/fake_quantize.h"
 
 namespace thimble::pt2 {
 namespace {
 
 // A call's parameters, with unsigned codes moved to the signed type that holds them.
-struct Encoding {
+struct CodeFormat {
   DType dtype = DType::Int8;
   int64_t shift = 0;  // added to the source's codes
   int64_t lowest = 0;
@@ -36,9 +35,9 @@ std::vector<float> parameter_values(Call& c, std::string_view name) {
   return {values.values<float>().begin(), values.values<float>().end()};
 }
 
-Encoding read_encoding(Call& c, const Shape& shape) {
+CodeFormat read_format(Call& c, const Shape& shape) {
   c.accept({"dtype", "out_dtype"});  // quant_min and quant_max say more
-  Encoding e{.lowest = c.integer("quant_min"), .highest = c.integer("quant_max")};
+  CodeFormat e{.lowest = c.integer("quant_min"), .highest = c.integer("quant_max")};
   if (e.lowest > e.highest || e.lowest < INT32_MIN || e.highest > INT32_MAX) {
     c.refuse("quant_max", "codes have at most 32 bits");
   }
@@ -73,14 +72,14 @@ Encoding read_encoding(Call& c, const Shape& shape) {
 
 // Calls visit(element, channel).
 template <typename Visit>
-void for_each_channel(const Shape& shape, const Encoding& e, const Visit& visit) {
+void for_each_channel(const Shape& shape, const CodeFormat& e, const Visit& visit) {
   const int64_t run = shape.empty() ? 1 : contiguous_strides(shape)[e.axis];
   const int64_t count = element_count(shape);
   for (int64_t i = 0; i < count; ++i) visit(i, i / run % std::ssize(e.scales));
 }
 
 // Floats, if the channels do not agree on a zero point.
-Array quantized_constant(const Shape& shape, Integers codes, const Encoding& e) {
+Array quantized_constant(const Shape& shape, Integers codes, const CodeFormat& e) {
   for (int64_t& code : codes)
     code = std::clamp(code, lowest_value(e.dtype), highest_value(e.dtype));
   if (e.one_zero_point()) return Array::from_integers({e.dtype, shape, e.quantization()}, codes);
@@ -91,7 +90,7 @@ Array quantized_constant(const Shape& shape, Integers codes, const Encoding& e) 
   return Array::from_floats(shape, reals);
 }
 
-TensorId marked(Call& c, TensorId x, const Encoding& e) {
+TensorId marked(Call& c, TensorId x, const CodeFormat& e) {
   Builder& b = c.builder();
   if (const std::optional<Array> known = b.value(x)) {
     const Array reals = to_float(*known);
@@ -116,13 +115,13 @@ TensorId marked(Call& c, TensorId x, const Encoding& e) {
 
 Results quantize_values(Call& c) {
   const TensorId x = c.real(c.first());
-  return marked(c, x, read_encoding(c, c.builder().shape(x)));
+  return marked(c, x, read_format(c, c.builder().shape(x)));
 }
 
 Results dequantize_codes(Call& c) {
   Builder& b = c.builder();
   const TensorId x = c.self();
-  const Encoding e = read_encoding(c, b.shape(x));
+  const CodeFormat e = read_format(c, b.shape(x));
   const std::optional<Array> known = b.value(x);
   if (known && !known->type().is_real()) {
     Integers codes = known->integers();

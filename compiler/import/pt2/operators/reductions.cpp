@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "compiler/import/pt2/converters.h"
-#include "compiler/import/pt2/shorthand.h"
 #include "compiler/ops/compose/compose.h"
 
 namespace thimble::pt2 {

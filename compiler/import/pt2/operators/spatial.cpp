@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "compiler/import/pt2/converters.h"
-#include "compiler/import/pt2/shorthand.h"
 #include "compiler/ops/adaptive_pool2d.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/conv2d.h"

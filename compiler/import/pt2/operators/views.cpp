@@ -5,7 +5,6 @@
 #include <unordered_map>
 
 #include "compiler/import/pt2/converters.h"
-#include "compiler/import/pt2/shorthand.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/strided_copy.h"
 

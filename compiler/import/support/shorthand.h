@@ -9,7 +9,7 @@
 #include "compiler/ops/pointwise.h"
 #include "compiler/ops/support/builder.h"
 
-namespace thimble::pt2 {
+namespace thimble::source {
 
 // Float32 for any real tensor, quantized or not; else Int32 or Bool.
 DType kind_of(const Builder& b, TensorId x);
@@ -47,4 +47,4 @@ TensorId overwrite(Builder& b, TensorId data, const Array& offsets, TensorId upd
 // applied to this, where each came from.
 TensorId offsets_of(Builder& b, TensorId x);
 
-}  // namespace thimble::pt2
+}  // namespace thimble::source

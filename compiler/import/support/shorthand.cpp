@@ -1,4 +1,4 @@
-#include "compiler/import/pt2/shorthand.h"
+#include "compiler/import/support/shorthand.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +12,7 @@
 #include "compiler/ops/strided_update.h"
 #include "compiler/ops/where.h"
 
-namespace thimble::pt2 {
+namespace thimble::source {
 namespace {
 
 // The strided view that has these offsets, if there is one.
@@ -183,4 +183,4 @@ TensorId overwrite(Builder& b, TensorId data, const Array& offsets, TensorId upd
   return b.add(op, {data, update});
 }
 
-}  // namespace thimble::pt2
+}  // namespace thimble::source
