@@ -1,7 +1,31 @@
+#include "compiler/lower/matrix/dsp/lowerings.h"
 #include "compiler/lower/registry.h"
 
 namespace thimble {
 
-KernelList dsp_kernels() { return {}; }
+KernelList dsp_kernels() {
+  return {
+      {.name = "dsp.conv",
+       .ops = {"conv2d", "linear"},
+       .set = InstructionSet::Dsp,
+       .accepts = "any shape; int8, or int16 whose sums fit 32 bits",
+       .lower = dsp::lower_conv},
+      {.name = "dsp.depthwise",
+       .ops = {"conv2d"},
+       .set = InstructionSet::Dsp,
+       .accepts = "depthwise with any multiplier, up to 128 taps in 15 rows; int8 or int16",
+       .lower = dsp::lower_depthwise},
+      {.name = "dsp.depthwise_1d",
+       .ops = {"conv2d"},
+       .set = InstructionSet::Dsp,
+       .accepts = "one-dimensional depthwise without dilation, up to 128 taps; int8 or int16",
+       .lower = dsp::lower_depthwise_1d},
+      {.name = "dsp.transposed_conv",
+       .ops = {"transposed_conv2d"},
+       .set = InstructionSet::Dsp,
+       .accepts = "strides up to 8x8; int8, or int16 whose sums fit 32 bits",
+       .lower = dsp::lower_transposed_conv},
+  };
+}
 
 }  // namespace thimble

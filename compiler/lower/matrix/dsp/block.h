@@ -1,0 +1,91 @@
+#pragma once
+
+// Straight-line Thumb-2 code over virtual registers.
+//
+// On the M4 a load takes two cycles, or one behind another load. So a generator writes each load
+// just before its first use, and Block moves it up behind the previous load wherever a register is
+// free for that long. The distance also hides the load's latency on the M7 and M33.
+
+#include <bit>
+#include <string>
+#include <vector>
+
+#include "compiler/lower/assembly.h"
+
+namespace thimble::dsp {
+
+// "r4", or a virtual one such as "%7".
+using Register = std::string;
+
+class Block {
+ public:
+  explicit Block(std::vector<Register> free) : free_(std::move(free)) {}
+
+  // A value that lives from its first mention to its last.
+  Register fresh();
+  // A value that is in this register on entry, which is free after the last mention.
+  Register adopt(const Register& physical);
+
+  // An instruction's first operand is the only address register that it may change.
+  template <typename... Args>
+  void operator()(fmt::format_string<Args...> format, Args&&... args) {
+    append(fmt::format(format, std::forward<Args>(args)...));
+  }
+  Register load(std::string_view mnemonic, const Register& base, int64_t offset);
+  Register constant(int32_t value);
+
+  // Whether the registers suffice.
+  bool fits() const;
+  // Returns the cycles that the code takes on an M4.
+  int64_t emit(Assembly& code) const;
+  int64_t size() const { return std::ssize(lines_); }
+
+ private:
+  struct Line {
+    std::string text;
+    std::vector<int> values;  // in the order of their mention
+    Register base;            // of a load's address; otherwise empty
+  };
+
+  void append(std::string text);
+  std::vector<size_t> last_uses(const std::vector<Line>& lines) const;
+  // How many values are live after each line.
+  std::vector<int> pressure() const;
+  int capacity() const;
+  std::vector<Line> with_loads_grouped() const;
+
+  std::vector<Register> free_;
+  std::vector<Register> adopted_;  // for each value; empty for a fresh one
+  std::vector<Line> lines_;
+};
+
+// The largest immediate offset of a load or store.
+inline constexpr int64_t kMaxOffset = 4095;
+
+// to = from + value, on an Assembly or a Block, in as many instructions as that takes.
+template <typename Code>
+void add_constant(Code& code, const Register& to, Register from, int64_t value) {
+  if (value == 0 && to != from) code("mov {}, {}", to, from);
+  for (auto left = static_cast<uint32_t>(value < 0 ? -value : value); left != 0; from = to) {
+    const uint32_t part =
+        left <= kMaxOffset ? left : left & (0xFF000000U >> std::countl_zero(left));
+    code("{} {}, {}, #{}", value < 0 ? "sub" : "add", to, from, part);
+    left -= part;
+  }
+}
+
+// Addresses a buffer at rising offsets, stepping a copy of its pointer when they get out of reach.
+class Cursor {
+ public:
+  Cursor(Block& block, Register base) : block_(block), base_(std::move(base)) {}
+
+  // "[r1, #8]"
+  std::string at(int64_t offset);
+
+ private:
+  Block& block_;
+  Register base_;
+  int64_t origin_ = 0;
+};
+
+}  // namespace thimble::dsp

@@ -1,0 +1,317 @@
+#include "compiler/lower/matrix/dsp/multiply.h"
+
+#include <algorithm>
+#include <array>
+
+// A block is two pixels by four channels, and a step takes it two slots deeper.
+//
+// A word of weights serves two channels: each half is 256 * odd + even. `sxtb16` gives the even
+// channel's weights. The odd channel multiplies by the word as it is, and takes the even one's sum
+// away at the end, which leaves 256 times its own. A step is then four loads, two extensions and
+// eight `smlad`: 15 cycles for 16 products. Where that could overflow, a half holds two plain
+// bytes, and both are extended.
+//
+// The stream holds, for each block of channels: biases, the steps' words, rescaling constants.
+
+namespace thimble::dsp {
+namespace {
+
+constexpr int64_t kBlockChannels = 4;
+constexpr int kStackedScale = 8;
+
+// A loop body stays within the 1 KiB that a typical flash accelerator caches.
+constexpr int64_t kMostUnrolledSteps = 18;
+
+const std::array<Register, 8> kSums = {"r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr"};
+
+// The routine's frame.
+enum Slot : uint8_t {
+  kTile = 0,
+  kTileStop = 4,
+  kOutput = 8,
+  kStreamStop = 12,
+  kStream = 16,
+  kPixelsLeft = 20,
+  kFrameBytes = 28
+};
+
+bool can_stack(const MultiplyShape& shape, const thumb::Filters& filters) {
+  if (filters.bound() > (INT32_MAX >> kStackedScale)) return false;
+  for (size_t odd = 1; odd < filters.channels.size(); ++odd) {
+    if (odd % shape.channels % 2 == 0) continue;
+    const std::vector<int8_t>& low = filters.channels[odd - 1].weights;
+    const std::vector<int8_t>& high = filters.channels[odd].weights;
+    for (size_t k = 0; k < low.size(); ++k) {
+      if (high[k] == INT8_MIN && low[k] < 0) return false;
+    }
+  }
+  return true;
+}
+
+class MultiplyWriter {
+ public:
+  MultiplyWriter(const MultiplyShape& shape, const Rescale& rescale, bool stacked)
+      : shape_(shape), rescale_(rescale), stacked_(stacked), steps_(std::ssize(shape.slots) / 2) {}
+
+  Array pack(const thumb::Filters& filters) const {
+    PackedStream stream;
+    for (int64_t group = 0; group < std::ssize(filters.channels); group += shape_.channels) {
+      for (int64_t first = 0; first < shape_.channels; first += kBlockChannels) {
+        pack_block(stream, filters, group + first,
+                   std::min(kBlockChannels, shape_.channels - first));
+      }
+    }
+    return stream.array();
+  }
+
+  void write(Multiplication& result) {
+    const bool pairs = !shape_.single_pixel &&
+                       shape_.tile_step + 4 * kMostUnrolledSteps <= kMaxOffset &&
+                       shape_.output_step + 2 * kBlockChannels <= kMaxOffset;
+    code_.comment("r0 weights, r1 tile, r2-r5 operands, r6-r12 and lr sums");
+    code_("push {{r4-r11, lr}}");
+    code_("sub sp, #{}", int{kFrameBytes});
+    code_("str r0, [sp, #{}]", int{kStream});
+    add_constant(code_, "r4", "r0", shape_.channels / kBlockChannels * block_bytes(kBlockChannels));
+    code_("str r4, [sp, #{}]", int{kStreamStop});
+    const int done = code_.new_label();
+    if (pairs) {
+      const int last = code_.new_label();
+      code_("subs r3, #2");
+      code_("blt {}f", last);
+      const int top = code_.here();
+      result.cycles_per_pair = write_pixels(2, kMostUnrolledSteps, true);
+      code_("subs r3, #2");
+      code_("bge {}b", top);
+      code_.place(last);
+      code_("lsls r3, #31");
+      code_("beq {}f", done);
+      result.cycles_per_single = write_pixels(1, 4, false);
+    } else {
+      const int top = code_.here();
+      result.cycles_per_single = write_pixels(1, kMostUnrolledSteps, !shape_.single_pixel);
+      result.cycles_per_pair = 2 * result.cycles_per_single;
+      if (!shape_.single_pixel) {
+        code_("subs r3, #1");
+        code_("bne {}b", top);
+      }
+    }
+    code_.place(done);
+    code_("add sp, #{}", int{kFrameBytes});
+    code_("pop {{r4-r11, pc}}");
+    result.routine = {"multiply", "dsp::Multiply", code_.text()};
+  }
+
+ private:
+  static int64_t words(int64_t channels) { return ceil_div(channels, 2); }
+  int64_t block_bytes(int64_t channels) const {
+    return 4 * channels + 4 * words(channels) * steps_ + rescale_.packed_bytes(channels);
+  }
+
+  void pack_block(PackedStream& stream, const thumb::Filters& filters, int64_t first,
+                  int64_t count) const {
+    const auto block = std::span(filters.channels).subspan(first, count);
+    for (int64_t c = 0; c < count; ++c) {
+      auto bias = static_cast<uint32_t>(rescale_.bias(block[c]));
+      if (stacked_ && c % 2 == 1) bias = (bias << kStackedScale) + rescale_.bias(block[c - 1]);
+      stream.put(bias);
+    }
+    for (int64_t step = 0; step < steps_; ++step) {
+      for (int64_t even = 0; even < count; even += 2) {
+        for (const int64_t k : {shape_.slots[2 * step], shape_.slots[2 * step + 1]}) {
+          const int low = k < 0 ? 0 : block[even].weights[k];
+          const int high = k < 0 || even + 1 == count ? 0 : block[even + 1].weights[k];
+          stream.put(static_cast<int16_t>(256 * high + (stacked_ ? low : low & 0xFF)));
+        }
+      }
+    }
+    rescale_.pack(stream, first, count);
+  }
+
+  // All channels of one or two pixels. Takes r0 to r3 as the routine does, and with `advance`
+  // leaves them at the next pixel.
+  double write_pixels(int64_t pixels, int64_t most_steps, bool advance) {
+    code_("str r1, [sp, #{}]", int{kTile});
+    code_("str r2, [sp, #{}]", int{kOutput});
+    if (advance) code_("str r3, [sp, #{}]", int{kPixelsLeft});
+    add_constant(code_, "r1", "r1", 4 * steps_);
+    code_("str r1, [sp, #{}]", int{kTileStop});
+    double cycles = 16;
+    const int64_t blocks = shape_.channels / kBlockChannels;
+    if (blocks > 0) {
+      code_(".p2align 2");
+      const int top = code_.here();
+      const int64_t block_cycles =
+          write_block(pixels, kBlockChannels, affordable(most_steps, blocks), blocks > 1);
+      if (blocks > 1) code_("bne {}b", top);
+      cycles += static_cast<double>(blocks * (block_cycles + 3));
+    }
+    if (const int64_t rest = shape_.channels % kBlockChannels; rest != 0) {
+      const int64_t steps =
+          affordable(blocks == 0 ? most_steps : std::min<int64_t>(most_steps, 6), 1);
+      cycles += static_cast<double>(write_block(pixels, rest, steps, false));
+    }
+    if (advance) {
+      code_("ldr r0, [sp, #{}]", int{kStream});
+      code_("ldr r1, [sp, #{}]", int{kTile});
+      code_("ldr r2, [sp, #{}]", int{kOutput});
+      code_("ldr r3, [sp, #{}]", int{kPixelsLeft});
+      add_constant(code_, "r1", "r1", pixels * shape_.tile_step);
+      add_constant(code_, "r2", "r2",
+                   pixels * shape_.output_step - shape_.channels * rescale_.element_bytes());
+    }
+    return cycles;
+  }
+
+  // Fewer steps for a block that runs too seldom to be worth the flash.
+  int64_t affordable(int64_t steps, int64_t blocks) const {
+    return shape_.pixels * blocks * steps_ < 1024 ? std::min<int64_t>(steps, 4) : steps;
+  }
+
+  // The steps in the body of the depth loop, or 0 for no loop. Those left over come before it.
+  int64_t loop_steps(int64_t most_steps) const {
+    if (steps_ <= most_steps) return 0;
+    int64_t best = 1;
+    for (int64_t body = 2; body <= most_steps; ++body) {
+      if (body + steps_ % body <= most_steps && steps_ / body < steps_ / best) best = body;
+    }
+    return best;
+  }
+
+  // With `compare`, it leaves the flags equal after the last whole block.
+  int64_t write_block(int64_t pixels, int64_t channels, int64_t most_steps, bool compare) {
+    const auto sums = std::span(kSums).first(pixels * channels);
+    std::vector<Register> free = {"r2", "r3", "r4", "r5"};
+    free.insert(free.end(), kSums.begin() + std::ssize(sums), kSums.end());
+    const int64_t body = loop_steps(most_steps);
+    const int64_t lead = body == 0 ? steps_ : steps_ % body;
+    int64_t offset = 4 * channels + 4 * words(channels) * lead;
+
+    Block head(free);
+    head("ldr r1, [sp, #{}]", int{kTile});
+    for (int64_t c = 0; c < channels; ++c) head("ldr {}, [r0, #{}]", sums[c], 4 * c);
+    for (int64_t c = 0; lead == 0 && pixels == 2 && c < channels; ++c) {
+      head("mov {}, {}", sums[channels + c], sums[c]);
+    }
+    write_steps(head, sums, channels, lead, 4 * channels, true);
+    if (body != 0) {
+      add_constant(head, "r0", "r0", std::exchange(offset, 0));
+      add_constant(head, "r1", "r1", 4 * lead);
+    }
+    int64_t cycles = head.emit(code_);
+
+    if (body != 0) {
+      Block loop(free);
+      write_steps(loop, sums, channels, body, 0, false);
+      const Register stop = loop.load("ldr", "sp", kTileStop);
+      add_constant(loop, "r0", "r0", 4 * words(channels) * body);
+      add_constant(loop, "r1", "r1", 4 * body);
+      loop("cmp r1, {}", stop);
+      code_(".p2align 2");
+      const int top = code_.here();
+      cycles += (loop.emit(code_) + 3) * (steps_ / body) - 2;
+      code_("bne {}b", top);
+    }
+
+    free.emplace_back("r1");
+    Block tail(free);
+    write_finish(tail, sums, channels, offset, compare);
+    return cycles + tail.emit(code_);
+  }
+
+  // With `start`, only the first pixel's sums hold the biases yet.
+  void write_steps(Block& block, std::span<const Register> sums, int64_t channels, int64_t count,
+                   int64_t offset, bool start) const {
+    const int64_t pixels = std::ssize(sums) / channels;
+    for (int64_t step = 0; step < count; ++step) {
+      std::vector<Register> inputs(pixels);
+      for (int64_t p = pixels; p-- > 0;) {
+        // Wide, so that the loads keep their alignment, and with it their pipelining.
+        inputs[p] = block.load("ldr.w", "r1", 4 * step + p * shape_.tile_step);
+      }
+      const auto accumulate = [&](int64_t c, const Register& weights) {
+        for (int64_t p = pixels; p-- > 0;) {
+          const Register& sum = sums[p * channels + c];
+          block("smlad {}, {}, {}, {}", sum, inputs[p], weights,
+                start && step == 0 ? sums[c] : sum);
+        }
+      };
+      std::vector<Register> evens;
+      for (int64_t c = 0; c < channels; c += 2) {
+        const Register word =
+            block.load("ldr", "r0", offset + 4 * (step * words(channels) + c / 2));
+        const bool has_odd = c + 1 < channels;
+        if (stacked_) {
+          if (has_odd) accumulate(c + 1, word);
+          block("sxtb16 {0}, {0}", word);
+          evens.push_back(word);  // used later, when the extension's latency has passed
+          continue;
+        }
+        const Register odd = block.fresh();
+        if (has_odd) block("sxtb16 {}, {}, ror #8", odd, word);
+        block("sxtb16 {0}, {0}", word);
+        if (has_odd) accumulate(c + 1, odd);
+        accumulate(c, word);
+      }
+      for (int64_t i = 0; i < std::ssize(evens); ++i) accumulate(2 * i, evens[i]);
+    }
+  }
+
+  void write_finish(Block& block, std::span<const Register> physical, int64_t channels,
+                    int64_t offset, bool compare) const {
+    std::vector<Register> sums;
+    for (const Register& sum : physical) sums.push_back(block.adopt(sum));
+    for (int64_t i = std::ssize(sums); i-- > 0;) {
+      int shift = rescale_.scale(0);
+      if (stacked_ && i % channels % 2 == 1) {
+        block("sub {0}, {0}, {1}", sums[i], sums[i - 1]);
+        shift -= kStackedScale;
+      }
+      if (shift != 0)
+        block("{0} {1}, {1}, #{2}", shift > 0 ? "lsl" : "asr", sums[i], std::abs(shift));
+    }
+    const Register output = block.load("ldr", "sp", kOutput);
+    Rescale::Constants constants;
+    for (int64_t c = 0; c < channels; ++c) {
+      constants = rescale_.load(block, "r0", offset, c, channels, constants);
+      for (int64_t i = c; i < std::ssize(sums); i += channels) {
+        rescale_.finish(block, sums[i], constants);
+        const int64_t at = i / channels * shape_.output_step + c * rescale_.element_bytes();
+        rescale_.store(block, sums[i], fmt::format("[{}, #{}]", output, at));
+      }
+    }
+    const Register stop = compare ? block.load("ldr", "sp", kStreamStop) : Register{};
+    add_constant(block, output, output, channels * rescale_.element_bytes());
+    block("str {}, [sp, #{}]", output, int{kOutput});
+    add_constant(block, "r0", "r0", offset + rescale_.packed_bytes(channels));
+    if (compare) block("cmp r0, {}", stop);
+  }
+
+  const MultiplyShape& shape_;
+  const Rescale& rescale_;
+  bool stacked_;
+  int64_t steps_;
+  Assembly code_;
+};
+
+}  // namespace
+
+double Multiplication::cycles(int64_t pixels) const {
+  constexpr double kCall = 36;
+  const int64_t pairs = pixels / 2;
+  return kCall + static_cast<double>(pairs) * cycles_per_pair +
+         static_cast<double>(pixels % 2) * cycles_per_single;
+}
+
+std::optional<Multiplication> plan_multiplication(const MultiplyShape& shape,
+                                                  const thumb::Filters& filters) {
+  const bool stacked = can_stack(shape, filters);
+  const auto rescale = Rescale::plan(filters, {.preferred = stacked ? kStackedScale : 0});
+  if (!rescale) return std::nullopt;
+  MultiplyWriter writer(shape, *rescale, stacked);
+  Multiplication result{.weights = writer.pack(filters)};
+  writer.write(result);
+  return result;
+}
+
+}  // namespace thimble::dsp

@@ -1,0 +1,37 @@
+#pragma once
+
+// The product of a tile of 16-bit activations and packed weights, rescaled and stored: the routine
+// that device/dsp/conv2d.h calls `Multiply`.
+
+#include <vector>
+
+#include "compiler/lower/matrix/dsp/rescale.h"
+
+namespace thimble::dsp {
+
+struct MultiplyShape {
+  // For each 16-bit slot of a pixel's window in the tile, the weight of a filter that it meets, or
+  // -1 if it holds garbage. There is an even number of them.
+  std::vector<int64_t> slots;
+  int64_t channels = 0;       // of one group
+  int64_t tile_step = 0;      // bytes from one pixel's window to the next
+  int64_t output_step = 0;    // bytes from one pixel's output to the next
+  int64_t pixels = 0;         // in the whole layer: few do not repay much code
+  bool single_pixel = false;  // no call brings more than one
+};
+
+struct Multiplication {
+  Routine routine;
+  Array weights;  // one group after the other
+  // For all channels of one group.
+  double cycles_per_pair = 0;
+  double cycles_per_single = 0;
+
+  double cycles(int64_t pixels) const;
+};
+
+// Fails as Rescale::plan does.
+std::optional<Multiplication> plan_multiplication(const MultiplyShape& shape,
+                                                  const thumb::Filters& filters);
+
+}  // namespace thimble::dsp

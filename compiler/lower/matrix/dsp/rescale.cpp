@@ -1,0 +1,184 @@
+#include "compiler/lower/matrix/dsp/rescale.h"
+
+#include <algorithm>
+
+namespace thimble::dsp {
+
+using thumb::Filter;
+
+Rescale::Rescale(const thumb::Filters& filters, Form form)
+    : form_(form),
+      dtype_(filters.dtype),
+      zero_point_(filters.zero_point),
+      clamp_(filters.clamp),
+      per_tensor_(filters.per_tensor()) {}
+
+std::optional<Rescale> Rescale::plan(const thumb::Filters& filters, Scaling scaling) {
+  const bool wide = filters.dtype == DType::Int16;
+  int highest_exponent = -31;
+  for (const Filter& filter : filters.channels) {
+    if (!filter.constant) highest_exponent = std::max(highest_exponent, filter.multiplier.exponent);
+  }
+  // Below this scale a rounding constant would fall in the low word.
+  const int least = std::max(wide ? 0 : 2, highest_exponent + 2);
+
+  const auto attempt = [&](Form form, const auto& scale_of, std::optional<int> shift) {
+    std::optional<Rescale> rescale = Rescale(filters, form);
+    rescale->common_shift_ = shift;
+    const bool fits = std::ranges::all_of(filters.channels, [&](const Filter& filter) {
+      const int scale = scale_of(filter);
+      return (form == Form::Signed || scale >= (wide ? 0 : 2)) &&
+             (!scaling.per_channel || scale <= 8) && rescale->add_shifted(filter, scale);
+    });
+    if (!fits) return std::optional<Rescale>();
+    if (rescale->per_tensor_) rescale->common_shift_ = rescale->channels_[0].shift;
+    return rescale;
+  };
+  const auto uniform = [&](Form form, int scale) {
+    return attempt(form, [&](const Filter&) { return scale; }, std::nullopt);
+  };
+
+  if (!filters.keeps_negatives()) {
+    // Scales that make up for the channels' exponents leave one shift, which `ssat` does for free.
+    for (int top = 8; scaling.per_channel && top >= least; --top) {
+      const auto scale_of = [&](const Filter& filter) {
+        return filter.constant ? top : top + filter.multiplier.exponent - highest_exponent;
+      };
+      if (auto rescale = attempt(Form::Floor, scale_of, top - highest_exponent - 1)) return rescale;
+    }
+    for (const int scale : {std::max(scaling.preferred, least), least}) {
+      if (auto rescale = uniform(Form::Floor, scale)) return rescale;
+    }
+  }
+  if (wide) return std::nullopt;
+  if (auto rescale = uniform(Form::Signed, 1)) return rescale;
+  Rescale rescale(filters, Form::Literal);
+  for (const Filter& filter : filters.channels) rescale.add_literal(filter);
+  return rescale;
+}
+
+bool Rescale::add_shifted(const Filter& filter, int scale) {
+  if (filter.constant) {
+    // Half a step above the code, so that the signed form's decrement changes nothing.
+    const int shift = common_shift_.value_or(1);
+    if (shift < 1 || shift > 30 - 8 * element_bytes()) return false;
+    const int32_t addend = (2 * (*filter.constant - origin()) + 1) * (1 << (shift - 1));
+    channels_.push_back({scale, 0, addend, shift});
+    return true;
+  }
+  const Multiplier& factor = filter.multiplier;
+  const int shift = scale - factor.exponent - 1;
+  if (shift < 1 || shift > 31 || scale > 30 || factor.mantissa < 0) return false;
+  if (filter.bound > (INT32_MAX >> scale)) return false;
+  const bool wide = dtype_ == DType::Int16;
+  int64_t addend = (2 * int64_t{zero_point_ - origin()} + 1) * (int64_t{1} << (shift - 1));
+  // The first rounding. In the signed form `smmlar` does it.
+  if (!wide && form_ == Form::Floor && factor.exponent < 0) addend += int64_t{1} << (scale - 2);
+  if (std::abs(addend) + (filter.bound << scale) / 2 + 2 > INT32_MAX) return false;
+  channels_.push_back({scale, wide ? factor.short_mantissa() << 16 : factor.mantissa,
+                       static_cast<int32_t>(addend), shift});
+  return true;
+}
+
+// The addend's low byte is the left shift, and its sign says that there is a right one.
+// A constant channel's code comes from its bias.
+void Rescale::add_literal(const Filter& filter) {
+  const Multiplier factor = filter.constant ? Multiplier::from(1) : filter.multiplier;
+  channels_.push_back({0, factor.mantissa, factor.exponent < 0 ? INT32_MIN : factor.exponent,
+                       std::max(-factor.exponent, 0)});
+}
+
+int32_t Rescale::bias(const Filter& filter) const {
+  return filter.constant && form_ == Form::Literal ? *filter.constant - zero_point_ : filter.bias;
+}
+
+int32_t Rescale::origin() const {
+  const bool whole =
+      clamp_.lowest == lowest_value(dtype_) && clamp_.highest == highest_value(dtype_);
+  return whole ? 0 : clamp_.lowest;
+}
+
+int64_t Rescale::packed_bytes(int64_t count) const {
+  return per_tensor_ ? 0 : 8 * count + (common_shift_ ? 0 : round_up(count, 4));
+}
+
+void Rescale::pack(PackedStream& stream, int64_t first, int64_t count) const {
+  if (per_tensor_) return;
+  const auto channels = std::span(channels_).subspan(first, count);
+  for (const Channel& channel : channels) {
+    stream.put(channel.multiplier);
+    stream.put(channel.addend);
+  }
+  if (common_shift_) return;
+  for (const Channel& channel : channels) stream.put(static_cast<int8_t>(channel.shift));
+  stream.align(4);
+}
+
+Rescale::Constants Rescale::load(Block& block, const Register& stream, int64_t offset,
+                                 int64_t index, int64_t count, const Constants& previous) const {
+  if (per_tensor_) {
+    if (!previous.multiplier.empty()) return previous;
+    const Channel& all = channels_[0];
+    return {block.constant(all.multiplier), block.constant(all.addend),
+            common_shift_ ? Register{} : block.constant(all.shift)};
+  }
+  return {block.load("ldr", stream, offset + 8 * index),
+          block.load("ldr", stream, offset + 8 * index + 4),
+          common_shift_ ? Register{} : block.load("ldrb", stream, offset + 8 * count + index)};
+}
+
+void Rescale::finish(Block& block, const Register& sum, const Constants& constants) const {
+  const auto& [multiplier, addend, shift] = constants;
+  if (form_ == Form::Literal) {
+    const Register low = block.fresh();
+    const Register tie = block.fresh();
+    block("lsl {0}, {0}, {1}", sum, addend);
+    block("smull {0}, {1}, {1}, {2}", low, sum, multiplier);
+    block("adds {0}, {0}, #0x40000000", low);
+    block("adc {0}, {0}, #0", sum);
+    block("cmn {0}, {0}", low);
+    block("adc {0}, {0}, {0}", sum);
+    block("and {}, {}, {}", tie, sum, addend);
+    block("sub {0}, {0}, {1}, lsr #31", sum, tie);
+    block("cmn {}, #0", sum);  // a shift of zero leaves the carry as it is
+    block("asrs {0}, {0}, {1}", sum, shift);
+    block("adc {0}, {0}, #0", sum);
+    block("ssat {0}, #16, {0}", sum);
+    add_constant(block, sum, sum, zero_point_ - origin());
+    saturate(block, sum, 0);
+    return;
+  }
+  if (form_ == Form::Signed) {
+    const Register adjusted = block.fresh();
+    block("add {}, {}, {}, asr #31", adjusted, addend, sum);
+    block("smmlar {0}, {0}, {1}, {2}", sum, multiplier, adjusted);
+  } else {
+    block("smmla {0}, {0}, {1}, {2}", sum, multiplier, addend);
+  }
+  if (!common_shift_) block("asr {0}, {0}, {1}", sum, shift);
+  saturate(block, sum, common_shift_.value_or(0));
+}
+
+void Rescale::saturate(Block& block, const Register& value, int shift) const {
+  const int64_t bits = 8 * element_bytes();
+  const std::string shifted = shift == 0 ? value : fmt::format("{}, asr #{}", value, shift);
+  const bool open_top = clamp_.highest == highest_value(dtype_);
+  if (open_top && clamp_.lowest == lowest_value(dtype_)) {
+    block("ssat {}, #{}, {}", value, bits, shifted);
+  } else if (open_top && clamp_.lowest == 0) {
+    block("usat {}, #{}, {}", value, bits - 1, shifted);
+  } else {
+    // Each end in turn is moved to where a saturation cuts.
+    const int64_t raise = highest_value(dtype_) - clamp_.highest;
+    block("usat {}, #{}, {}", value, bits, shifted);
+    add_constant(block, value, value, clamp_.lowest + raise);
+    block("ssat {0}, #{1}, {0}", value, bits);
+    add_constant(block, value, value, -raise);
+  }
+}
+
+void Rescale::store(Block& block, const Register& code, const std::string& address) const {
+  block("{} {}, {}", dtype_ == DType::Int16 ? "strh" : "strb", code, address);
+}
+
+}  // namespace thimble::dsp

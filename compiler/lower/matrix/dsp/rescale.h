@@ -1,0 +1,84 @@
+#pragma once
+
+// From 32-bit sums to output codes, in as few instructions as a layer's constants allow.
+//
+// Where no negative value survives the clamp, the two roundings are nested floors, and so one:
+// (x * mantissa + constant) >> n. With x scaled up by a few bits the constant falls in the high
+// word of the product, and `smmla` and one shift give the exact result, zero point included.
+
+#include <optional>
+#include <vector>
+
+#include "compiler/lower/matrix/dsp/block.h"
+#include "compiler/lower/matrix/thumb/filters.h"
+
+namespace thimble::dsp {
+
+class Rescale {
+ public:
+  // The powers of two by which a kernel can multiply its sums at no further cost.
+  struct Scaling {
+    int preferred = 0;         // all channels by this one
+    bool per_channel = false;  // or each by its own, up to 2^8
+  };
+
+  // The registers that hold one channel's constants.
+  struct Constants {
+    Register multiplier, addend, shift;
+  };
+
+  // Only 16-bit layers whose sums may not fit 32 bits have none.
+  static std::optional<Rescale> plan(const thumb::Filters& filters, Scaling scaling);
+
+  // finish() expects the channel's sum times 2^scale.
+  int scale(int64_t channel) const { return channels_[channel].scale; }
+  // What the channel's sum starts from, before that scaling.
+  int32_t bias(const thumb::Filter& filter) const;
+  int64_t element_bytes() const { return byte_size(dtype_); }
+
+  // The constants of `count` channels lie together in a kernel's stream, and are a multiple of four
+  // bytes.
+  void pack(PackedStream& stream, int64_t first, int64_t count) const;
+  int64_t packed_bytes(int64_t count) const;
+  // Loads those of channel `index` of `count`. Constants that all channels share are kept from
+  // `previous`, which is empty at first.
+  Constants load(Block& block, const Register& stream, int64_t offset, int64_t index, int64_t count,
+                 const Constants& previous) const;
+
+  // Turns `sum` into the output code, in place.
+  void finish(Block& block, const Register& sum, const Constants& constants) const;
+  void store(Block& block, const Register& code, const std::string& address) const;
+
+ private:
+  enum class Form : uint8_t {
+    Floor,   // as above; also the single rounding of 16-bit layers
+    Signed,  // the same on 2x, with the addend one less for a negative sum
+    Literal  // the reference's steps one by one, for any constants
+  };
+
+  struct Channel {
+    int scale = 0;
+    int32_t multiplier = 0;
+    int32_t addend = 0;
+    int shift = 0;
+  };
+
+  Rescale(const thumb::Filters& filters, Form form);
+
+  // Appends a channel, unless its constants would overflow.
+  bool add_shifted(const thumb::Filter& filter, int scale);
+  void add_literal(const thumb::Filter& filter);
+  void saturate(Block& block, const Register& value, int shift) const;
+  // The code that saturate() expects to be given as zero.
+  int32_t origin() const;
+
+  Form form_;
+  DType dtype_;
+  int32_t zero_point_;
+  CodeRange clamp_;
+  bool per_tensor_;
+  std::optional<int> common_shift_;
+  std::vector<Channel> channels_;
+};
+
+}  // namespace thimble::dsp

@@ -1,0 +1,30 @@
+#pragma once
+
+// The routines that fill a tile with 16-bit activations: `Widen` and `Fill` of
+// device/dsp/conv2d.h. Each handles the same channels of a run of pixels.
+
+#include <vector>
+
+#include "compiler/lower/value.h"
+
+namespace thimble::dsp {
+
+struct WidenShape {
+  DType dtype = DType::Int8;
+  int64_t channels = 0;
+  int64_t input_step = 0;  // bytes from one pixel to the next
+  int64_t tile_step = 0;   // likewise
+
+  // The channel that each slot receives, or -1. Four or more channels fill whole words.
+  std::vector<int64_t> slots() const;
+};
+
+struct Widening {
+  Routine widen;
+  Routine fill;
+  double cycles_per_pixel = 0;
+};
+
+Widening plan_widening(const WidenShape& shape);
+
+}  // namespace thimble::dsp

@@ -1,0 +1,206 @@
+#include "compiler/lower/matrix/thumb/depthwise.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "compiler/lower/matrix/thumb/reshape.h"
+
+namespace thimble::thumb {
+namespace {
+
+// What a byte of flash has to save.
+constexpr double kCyclesPerCodeByte = 2;
+constexpr double kCyclesPerWeightByte = 10;
+
+// The routines are unrolled over the window, and keep its rows on the stack.
+constexpr int64_t kMostTaps = 128;
+constexpr int64_t kMostWindowRows = 15;
+constexpr size_t kMostStretches = 8;
+
+std::vector<bool> padded_taps(const std::vector<int64_t>& columns) {
+  std::vector<bool> padded;
+  for (const int64_t column : columns) padded.push_back(column < 0);
+  return padded;
+}
+
+RowPattern row_pattern(const WindowAxis& axis, int64_t input, int64_t output, int64_t pixels) {
+  RowPattern pattern;
+  for (int64_t x = 0; x < output && pattern.size() <= kMostStretches; x += pixels) {
+    Stretch next{.first_column = std::clamp<int64_t>(axis.tap(x, 0), 0, input - 1)};
+    for (int64_t pixel = x; pixel < std::min(x + pixels, output); ++pixel) {
+      std::vector<int64_t>& columns = next.columns.emplace_back();
+      for (int64_t k = 0; k < axis.size; ++k) {
+        const int64_t column = axis.tap(pixel, k);
+        columns.push_back(column >= 0 && column < input ? column - next.first_column : -1);
+      }
+    }
+    Stretch* last = pattern.empty() ? nullptr : &pattern.back();
+    if (last && last->columns == next.columns &&
+        last->first_column + last->repeats * pixels * axis.stride == next.first_column) {
+      ++last->repeats;
+    } else {
+      pattern.push_back(std::move(next));
+    }
+  }
+  return pattern;
+}
+
+std::optional<Refusal> depthwise_obstacle(const ConvShape& conv) {
+  if (!conv.is_depthwise()) return Refusal{"needs a group for each input channel"};
+  if (conv.window.taps() > kMostTaps || conv.window.y.size > kMostWindowRows) {
+    return Refusal{fmt::format("needs at most {} taps in {} rows", kMostTaps, kMostWindowRows)};
+  }
+  if (conv.input_channels > (int64_t{INT32_MAX} >> ChannelDivision(conv).shift) &&
+      conv.output_channels != conv.input_channels) {
+    return Refusal{"needs fewer channels at this depth multiplier"};
+  }
+  return std::nullopt;
+}
+
+// Keeps the best kernel that it is offered.
+class Contest {
+ public:
+  void offer(Kernel kernel, const DepthwiseCode& code) {
+    const double cost = kernel.cycles + kCyclesPerCodeByte * static_cast<double>(code.code_bytes) +
+                        kCyclesPerWeightByte * static_cast<double>(code.weights.size());
+    if (best_cost_ && cost >= *best_cost_) return;
+    best_cost_ = cost;
+    best_ = std::move(kernel);
+  }
+  const Lowering& winner() const { return best_; }
+
+ private:
+  std::optional<double> best_cost_;
+  Lowering best_ = Refusal{"needs narrower side padding, or smaller sums"};
+};
+
+Routine row_routine(const std::string& body) { return {"depthwise", "armv6m::DepthwiseRow", body}; }
+
+}  // namespace
+
+EdgeBiases::EdgeBiases(const std::vector<RowPattern>& patterns) {
+  for (const RowPattern& pattern : patterns) {
+    for (const Stretch& stretch : pattern) {
+      for (const auto& columns : stretch.columns)
+        indices_.try_emplace(padded_taps(columns), size());
+    }
+  }
+}
+
+int64_t EdgeBiases::index(const std::vector<int64_t>& columns) const {
+  return indices_.at(padded_taps(columns));
+}
+
+std::vector<int32_t> EdgeBiases::corrections(const Filter& filter, int32_t input_zero_point) const {
+  std::vector<int32_t> result(indices_.size());
+  for (const auto& [padded, index] : indices_) {
+    for (size_t tap = 0; tap < filter.weights.size(); ++tap) {
+      if (padded[tap % padded.size()]) result[index] += input_zero_point * filter.weights[tap];
+    }
+  }
+  return result;
+}
+
+ChannelDivision::ChannelDivision(const ConvShape& conv) {
+  const int64_t multiplier = conv.output_channels / conv.input_channels;
+  shift = std::bit_width(static_cast<uint64_t>(conv.output_channels * multiplier));
+  step = ceil_div(int64_t{1} << shift, multiplier);
+}
+
+Lowering lower_depthwise(const Layer& layer, int64_t most_pixels, const DepthwiseWriter& writer) {
+  if (auto obstacle = depthwise_obstacle(ConvShape(layer))) return *obstacle;
+  const Convolution conv(layer);
+  const Filters filters = filters_of(conv);
+  const WindowAxis& y = conv.window.y;
+  const int64_t bytes = byte_size(conv.dtype);
+  // 16-bit tensors have no zero point.
+  const auto padding_word = static_cast<int32_t>((conv.input_zero_point & 0xFF) * 0x01010101U);
+  Contest contest;
+  for (int64_t pixels = 1; pixels <= std::min(most_pixels, conv.output_width); ++pixels) {
+    const RowPattern pattern =
+        row_pattern(conv.window.x, conv.input_width, conv.output_width, pixels);
+    if (pattern.size() > kMostStretches) continue;
+    int64_t reach = 1;
+    for (const Stretch& stretch : pattern) {
+      for (const auto& columns : stretch.columns) {
+        reach = std::max(reach, std::ranges::max(columns) + 1);
+      }
+    }
+    const int64_t padding_words = y.padded() ? ceil_div(reach * conv.input_channels * bytes, 4) : 0;
+    for (const DepthwiseCode& code : writer(conv, filters, {pattern})) {
+      const double row_cycles = code.cycles[0] + static_cast<double>(20 + 16 * y.size);
+      contest.offer(
+          {.header = "armv6m/depthwise.h",
+           .function = "armv6m::depthwise",
+           .params_type = "armv6m::Depthwise",
+           .params = {{"input_height", conv.input_height},
+                      {"size", y.size},
+                      {"stride", y.stride},
+                      {"dilation", y.dilation},
+                      {"pad", y.pad_before},
+                      {"input_row_bytes", conv.input_width * conv.input_channels * bytes},
+                      {"output_row_bytes", conv.output_width * conv.output_channels * bytes},
+                      {"padding_words", padding_words},
+                      {"padding_word", padding_word},
+                      {"weights", code.weights},
+                      {"row", row_routine(code.routines[0])}},
+           .scratch_bytes = 8 * y.size + 4 * padding_words,
+           .rows = RowMode::Output,
+           .per_image = true,
+           .rows_per_pass = 1,
+           .cycles = static_cast<double>(conv.output_height) * row_cycles},
+          code);
+    }
+  }
+  return contest.winner();
+}
+
+Lowering lower_depthwise_1d(const Layer& layer, int64_t most_pixels,
+                            const DepthwiseWriter& writer) {
+  if (!is_column(ConvShape(layer))) return Refusal{"needs a one-dimensional layer"};
+  const Convolution conv = as_row(Convolution(layer));
+  if (auto obstacle = depthwise_obstacle(conv)) return *obstacle;
+  const WindowAxis& axis = conv.window.x;
+  if (axis.dilation > 1) return Refusal{"needs a dilation of 1"};
+  const Filters filters = filters_of(conv);
+  const WindowAxis unpadded{axis.size, axis.stride};
+  Contest contest;
+  for (int64_t pixels = 1; pixels <= std::min(most_pixels, conv.output_width); ++pixels) {
+    const int64_t reach = (pixels - 1) * axis.stride + axis.size;
+    const std::vector<RowPattern> patterns = {row_pattern(unpadded, reach, pixels, pixels),
+                                              row_pattern(unpadded, reach, 1, 1)};
+    const int64_t groups = conv.output_width / pixels;
+    const int64_t singles = conv.output_width % pixels;
+    const int64_t edges = ceil_div(axis.pad_before, pixels * axis.stride) +
+                          ceil_div(axis.pad_after, pixels * axis.stride);
+    const int64_t overhead = 40 * (groups + singles) + 8 * edges * reach * conv.input_channels;
+    for (const DepthwiseCode& code : writer(conv, filters, patterns)) {
+      contest.offer(
+          {.header = "armv6m/depthwise.h",
+           .function = fmt::format("armv6m::depthwise1d<{}>", c_type(conv.dtype)),
+           .params_type = "armv6m::Depthwise1d",
+           .params = {{"input_length", conv.input_width},
+                      {"span", axis.size},
+                      {"stride", axis.stride},
+                      {"pad", axis.pad_before},
+                      {"input_channels", conv.input_channels},
+                      {"output_channels", conv.output_channels},
+                      {"zero_point", conv.input_zero_point},
+                      {"group_pixels", pixels},
+                      {"weights", code.weights},
+                      {"group", row_routine(code.routines[0])},
+                      {"single", row_routine(code.routines[1])}},
+           .scratch_bytes = axis.padded() ? reach * conv.input_channels * byte_size(conv.dtype) : 0,
+           .rows = RowMode::Output,
+           .per_image = true,
+           .rows_per_pass = pixels,
+           .cycles = static_cast<double>(groups) * code.cycles[0] +
+                     static_cast<double>(singles) * code.cycles[1] + static_cast<double>(overhead),
+           .cycles_per_call = 60 + code.cycles[1] - code.cycles[0] / static_cast<double>(pixels)},
+          code);
+    }
+  }
+  return contest.winner();
+}
+
+}  // namespace thimble::thumb

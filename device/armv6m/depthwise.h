@@ -1,0 +1,117 @@
+#pragma once
+
+// Depthwise convolutions for cores without vectors, with or without the DSP extension. A routine
+// written for the layer computes one output row straight from the input, a few neighbouring pixels
+// of one channel at a time, so that each input that it loads serves several taps.
+
+#include "../kernel.h"
+
+namespace thimble::armv6m {
+
+// One row of the window. The routine moves along it by steps that it masks: a row of padding is
+// only as long as one group of pixels needs, and stays where it is.
+struct WindowRow {
+  const void* input;
+  int32_t step_mask;
+};
+
+using DepthwiseRow = void(const int8_t* weights, void* output, const WindowRow* rows);
+
+// Fills whole words, of which there is at least one.
+inline void fill_words(void* to, uint32_t word, int32_t count) {
+  using Word [[gnu::may_alias]] = uint32_t;
+  auto* at = static_cast<Word*>(to);
+  Word* const end = at + count;
+  do {
+    __asm__("" : "+l"(at));  // or the optimizer calls the library
+    *at++ = word;
+  } while (at != end);
+}
+
+struct Depthwise {
+  int32_t input_height;
+  int32_t size;
+  int32_t stride;
+  int32_t dilation;
+  int32_t pad;
+  int32_t input_row_bytes;
+  int32_t output_row_bytes;
+  int32_t padding_words;
+  int32_t padding_word;
+  const int8_t* weights;
+  DepthwiseRow* row;
+};
+
+// The scratch holds a WindowRow for each row of the window, then the padding.
+inline void depthwise(const Depthwise& p, const void* input, void* output, void* scratch,
+                      Rows rows) {
+  auto* window = static_cast<WindowRow*>(scratch);
+  void* padding = window + p.size;
+  bool filled = false;
+  const int32_t first = max<int32_t>(rows.begin * p.stride - p.pad, 0);
+  auto* to = static_cast<int8_t*>(output);
+  for (int32_t row = rows.begin; row < rows.end; ++row, to += p.output_row_bytes) {
+    int32_t y = row * p.stride - p.pad;
+    for (int32_t k = 0; k < p.size; ++k, y += p.dilation) {
+      if (y >= 0 && y < p.input_height) {
+        window[k] = {static_cast<const int8_t*>(input) + (y - first) * p.input_row_bytes, -1};
+        continue;
+      }
+      if (!filled) fill_words(padding, static_cast<uint32_t>(p.padding_word), p.padding_words);
+      filled = true;
+      window[k] = {padding, 0};
+    }
+    p.row(p.weights, to, window);
+  }
+}
+
+// An image of one column, taken as one row, so that the pixels of a group are rows of the tensor.
+struct Depthwise1d {
+  int32_t input_length;
+  int32_t span;
+  int32_t stride;
+  int32_t pad;
+  int32_t input_channels;
+  int32_t output_channels;
+  int32_t zero_point;
+  int32_t group_pixels;
+  const int8_t* weights;
+  DepthwiseRow* group;
+  DepthwiseRow* single;
+};
+
+// Inputs that run into the padding are put together with it in the scratch.
+template <typename T>
+inline void pad_pixels(const Depthwise1d& p, const T* input, int32_t first, Rows pixels, T* to) {
+  for (int32_t x = pixels.begin; x < pixels.end; ++x) {
+    T* const end = to + p.input_channels;
+    const bool inside = x >= 0 && x < p.input_length;
+    const T zero_point = static_cast<T>(p.zero_point);
+    const T* from = inside ? input + (x - first) * p.input_channels : &zero_point;
+    for (const int32_t step = inside ? 1 : 0; to != end; from += step) {
+      __asm__("" : "+l"(to));  // or the optimizer calls the library
+      *to++ = *from;
+    }
+  }
+}
+
+template <typename T>
+inline void depthwise1d(const Depthwise1d& p, const T* input, T* output, void* scratch, Rows rows) {
+  const int32_t first = max<int32_t>(rows.begin * p.stride - p.pad, 0);
+  for (int32_t row = rows.begin; row < rows.end;) {
+    const int32_t pixels = rows.end - row >= p.group_pixels ? p.group_pixels : 1;
+    const int32_t begin = row * p.stride - p.pad;
+    const int32_t end = begin + (pixels - 1) * p.stride + p.span;
+    WindowRow window = {scratch, -1};
+    if (begin >= 0 && end <= p.input_length) {
+      window.input = input + (begin - first) * p.input_channels;
+    } else {
+      pad_pixels(p, input, first, {begin, end}, static_cast<T*>(scratch));
+    }
+    (pixels == 1 ? p.single : p.group)(p.weights, output, &window);
+    row += pixels;
+    output += pixels * p.output_channels;
+  }
+}
+
+}  // namespace thimble::armv6m

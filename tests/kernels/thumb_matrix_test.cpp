@@ -1,0 +1,189 @@
+// The matrix kernels of the cores without vectors: the DSP's and Armv6-M's.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/ops/batch_matmul.h"
+#include "tests/support/kernel_harness.h"
+
+namespace thimble::testing {
+namespace {
+
+using ThumbLayers = std::vector<TestLayer>;
+
+template <typename Edit>
+void edit_integers(Tensor& tensor, const Edit& edit) {
+  std::vector<int64_t> values = tensor.constant.value().integers();
+  edit(values);
+  tensor.constant = Array::from_integers(tensor.type, values);
+}
+
+// Kernels choose their arithmetic by a layer's constants, so vary those as real models do.
+TestLayer with_varied_constants(Random& random, TestLayer layer) {
+  Graph& graph = layer.graph;
+  const Node& node = graph.nodes[0];
+  Tensor& weights = graph[node.inputs[1]];
+  Tensor& bias = graph[node.inputs[2]];
+  std::vector<float>& scales = weights.type.quantization.value().scales;
+  const int64_t channel = random.integer(0, std::ssize(scales) - 1);
+  int64_t huge_bias = 0;
+  switch (random.integer(0, 7)) {
+    case 0:  // per tensor
+      std::ranges::fill(scales, scales[0]);
+      break;
+    case 1:  // a dead channel, or one that is nearly so
+      scales[channel] = std::ldexp(scales[channel], -static_cast<int>(random.integer(6, 24)));
+      huge_bias = random.integer(-(1 << 30), 1 << 30);
+      break;
+    case 2:  // exponents far apart
+      for (float& scale : scales)
+        scale = std::ldexp(scale, static_cast<int>(random.integer(-7, 1)));
+      break;
+    case 3: {  // powers of two, which meet every tie
+      const float unit = graph[node.output()].type.scale() / graph[node.inputs[0]].type.scale();
+      for (float& scale : scales) scale = unit * std::exp2(std::round(std::log2(scale / unit)));
+      break;
+    }
+    default:
+      break;
+  }
+  const bool symmetric = random.chance(0.75F);
+  edit_integers(weights, [&](std::vector<int64_t>& values) {
+    for (int64_t& value : values) value = std::max<int64_t>(value, symmetric ? -127 : -128);
+  });
+  edit_integers(bias, [&](std::vector<int64_t>& values) { values[channel] += huge_bias; });
+  return layer;
+}
+
+ConvSpec varied_spec(Random& random, ConvSpec spec, bool wide) {
+  spec.clamp = random_clamp(random);
+  spec.dtype = wide && random.chance(0.2F) ? DType::Int16 : DType::Int8;
+  spec.tiny_values = spec.dtype == DType::Int8 && random.chance(0.2F);
+  return spec;
+}
+
+TestLayer varied_conv(Random& random, const ConvSpec& spec, bool wide) {
+  return with_varied_constants(random, conv_layer(random, varied_spec(random, spec, wide)));
+}
+
+Window same_window(const Shape& input, int64_t size, int64_t stride) {
+  const WindowAxis axis{size, stride};
+  return {axis.padded_same(input[1]), axis.padded_same(input[2])};
+}
+
+ThumbLayers thumb_conv_layers(bool wide) {
+  Random random(31);
+  ThumbLayers layers;
+  for (int i = 0; i < 90; ++i) {
+    const int64_t groups = random.pick({1, 1, 1, 2, 3});
+    const bool column = i % 5 == 0;
+    const Shape input{random.pick({1, 1, 1, 2}), random.integer(1, column ? 20 : 5),
+                      column ? 1 : random.integer(1, 11),
+                      groups * random.pick({1, 2, 3, 4, 5, 7, 8, 14, 16})};
+    const Window window{random_axis(random, input[1]),
+                        column ? WindowAxis{} : random_axis(random, input[2])};
+    layers.push_back(varied_conv(
+        random, {input, groups * random.integer(1, 11), i % 3 == 0 ? Window{} : window, groups},
+        wide));
+  }
+  for (const int64_t depth : {1, 8, 33, 36, 37, 64, 65, 100, 128, 259}) {
+    for (const Shape& input : {Shape{depth}, Shape{random.integer(2, 9), depth}}) {
+      const ConvSpec spec = varied_spec(random, {}, wide);
+      layers.push_back(with_varied_constants(
+          random, linear_layer(random, input, random.integer(1, 19), spec.clamp, spec.dtype)));
+    }
+  }
+  // Hot enough to be unrolled in full, long enough for several strips, and past the reach of
+  // immediate offsets.
+  for (const int64_t depth : {8, 36, 64, 70}) {
+    layers.push_back(varied_conv(random, {{1, 9, 7, depth}, 22}, wide));
+  }
+  for (const Shape& input : {Shape{1, 3, 70, 3}, Shape{1, 4, 9, 40}}) {
+    layers.push_back(varied_conv(random, {input, 9, same_window(input, 3, 1)}, wide));
+  }
+  layers.push_back(linear_layer(random, {3, 2100}, 5));
+  layers.push_back(linear_layer(random, {5, 3}, 4101));
+  return layers;
+}
+
+ThumbLayers thumb_depthwise_layers(bool wide) {
+  Random random(32);
+  ThumbLayers layers;
+  const auto add = [&](const Shape& input, const Window& window, int64_t multiplier = 1) {
+    layers.push_back(varied_conv(random, {input, input[3] * multiplier, window, input[3]}, wide));
+  };
+  for (int i = 0; i < 50; ++i) {
+    const Shape input{random.pick({1, 1, 1, 2}), random.integer(1, 5), random.integer(1, 20),
+                      random.integer(1, 9)};
+    add(input, {random_axis(random, input[1]), random_axis(random, input[2])},
+        random.pick({1, 1, 1, 2, 3, 5}));
+  }
+  // Many rows, so that wide groups and widened weights pay.
+  for (const int64_t size : {3, 5, 7}) {
+    for (const int64_t stride : {1, 2}) {
+      for (const int64_t width : {5, 14, 33}) {
+        const Shape input{1, 12, width, 11};
+        add(input, same_window(input, size, stride));
+      }
+    }
+  }
+  add({1, 2, 8, 900}, same_window({1, 2, 8}, 3, 1));
+  return layers;
+}
+
+ThumbLayers thumb_depthwise_1d_layers(bool wide) {
+  Random random(33);
+  ThumbLayers layers;
+  for (const int64_t size : {1, 2, 3, 3, 4, 5, 7, 10, 11, 15, 29}) {
+    for (const bool padded : {false, true}) {
+      const Shape input{1, size + random.integer(0, 40), 1, random.integer(1, 40)};
+      const WindowAxis axis{size, random.pick({1, 1, 2, 3})};
+      const Window window{padded ? axis.padded_same(input[1]) : axis, {}};
+      layers.push_back(
+          varied_conv(random, {input, input[3] * random.pick({1, 1, 2}), window, input[3]}, wide));
+    }
+  }
+  return layers;
+}
+
+ThumbLayers thumb_transposed_layers(bool wide) {
+  Random random(34);
+  ThumbLayers layers;
+  for (int i = 0; i < 24; ++i) {
+    const int64_t groups = random.pick({1, 1, 2});
+    const bool column = i % 4 == 0;
+    const Shape input{1, random.integer(1, column ? 9 : 4), column ? 1 : random.integer(1, 6),
+                      groups * random.integer(1, 9)};
+    ConvSpec spec{input, groups * random.integer(1, 6), {}, groups};
+    spec.transposed = true;
+    for (WindowAxis* axis : {&spec.window.y, &spec.window.x}) {
+      if (column && axis == &spec.window.x) continue;
+      *axis = random_axis(random, 1);
+      axis->pad_before = random.integer(0, axis->span() / 2);
+      axis->pad_after = random.integer(-1, (axis->span() - 1) / 2);
+    }
+    layers.push_back(varied_conv(random, spec, wide));
+  }
+  return layers;
+}
+
+TEST(DspMatrix, Convolution) {
+  check_kernels("cortex-m4", thumb_conv_layers(true), {.prefix = "dsp.conv"});
+}
+
+TEST(DspMatrix, Depthwise) {
+  check_kernels("cortex-m4", thumb_depthwise_layers(true), {.prefix = "dsp.depthwise"});
+}
+
+TEST(DspMatrix, Depthwise1d) {
+  check_kernels("cortex-m4", thumb_depthwise_1d_layers(true), {.prefix = "dsp.depthwise_1d"});
+}
+
+TEST(DspMatrix, TransposedConvolution) {
+  check_kernels("cortex-m4", thumb_transposed_layers(true), {.prefix = "dsp.transposed_conv"});
+}
+
+}  // namespace
+}  // namespace thimble::testing
