@@ -1,0 +1,225 @@
+// Convolutions that are matrix products.
+
+#include <numeric>
+
+#include "compiler/lower/matrix/helium/convolutions.h"
+#include "compiler/lower/matrix/helium/gemm.h"
+
+namespace thimble::helium {
+namespace {
+
+constexpr int64_t kDenseScratchBytes = 2560;
+
+// One tap's share of each column of a strip.
+struct Pieces {
+  int64_t bytes;
+  int64_t source_step;
+  int64_t target_step;
+  int64_t tap_step;  // in the source
+  double columns;    // usually
+};
+
+// r4 and r5 are the target and the source, and r2 counts columns.
+void copy_by_vectors(Code& code, const Pieces& pieces) {
+  const auto step = [&] {
+    code.add("r4", "r4", pieces.target_step);
+    code.add("r5", "r5", pieces.source_step);
+  };
+  if (pieces.bytes > 128) {
+    code("mov r7, r2");
+    const int top = code.new_label();
+    code.place(top);
+    Cursor target(code, "r4", -16);
+    Cursor source(code, "r5", -16);
+    code.add("r4", "r4", -16);
+    code.add("r5", "r5", -16);
+    const auto copy = [&](int64_t position) {
+      code("vldrb.8 q0, {}", source.at(position, kByteReach));
+      code("vstrb.8 q0, {}", target.at(position, kByteReach));
+    };
+    const int64_t whole = pieces.bytes / 16;
+    code.repeat(whole, [&] { copy(0); });
+    for (Cursor* cursor : {&source, &target}) cursor->rebase(16 - 16 * whole);
+    if (pieces.bytes % 16 != 0) copy(pieces.bytes - 16);
+    target.move_to(pieces.target_step);
+    source.move_to(pieces.source_step);
+    code.fixed("subs r7, r7, #1");
+    code.fixed(fmt::format("bne {}b", top), 3);
+    return;
+  }
+  const char* const predicate = pieces.bytes < 16 ? "?" : "";
+  if (pieces.bytes < 16) {
+    code.set("r7", pieces.bytes);
+    code("vctp.8 r7");
+  }
+  code.repeat("r2", pieces.columns, [&] {
+    for (int64_t done = 0; done < pieces.bytes; done += 16) {
+      const int64_t position = std::max<int64_t>(0, std::min(done, pieces.bytes - 16));
+      code("vldrb{}.8 q0, [r5, #{}]", predicate, position);
+      code("vstrb{}.8 q0, [r4, #{}]", predicate, position);
+    }
+    step();
+  });
+}
+
+// Pieces of a few bytes are loaded many at a time, and spread out by the offsets in q1.
+void prepare_scatter(Code& code, const Pieces& pieces) {
+  for (int64_t word = 0; word < 4; ++word) {
+    int64_t offsets = 0;
+    for (int64_t lane = 4 * word + 3; lane >= 4 * word; --lane)
+      offsets = offsets * 256 + lane / pieces.bytes * pieces.target_step + lane % pieces.bytes;
+    code.set(word % 2 == 0 ? "r4" : "r5", offsets);
+    if (word % 2 == 1) code.fixed(fmt::format("vmov d{}, r4, r5", 2 + word / 2));
+  }
+  // r6 = bytes, r2 = passes, by a reciprocal that is exact for any strip.
+  const int64_t each = 16 / pieces.bytes;
+  code.set("r6", pieces.bytes);
+  code("mul r6, r6, r2");
+  code.add("r2", "r2", each - 1);
+  code.set("r7", ceil_div(65536, each));
+  code("mul r2, r2, r7");
+  code("lsr r2, r2, #16");
+}
+
+void copy_by_scatter(Code& code, const Pieces& pieces) {
+  const int64_t each = 16 / pieces.bytes;
+  code("mov r7, r6");
+  code.repeat("r2", pieces.columns / static_cast<double>(each) + 0.5, [&] {
+    code("vctp.8 r7");
+    code("vldrb?.8 q0, [r5], #{}", each * pieces.bytes);
+    code("vstrb?.8 q0, [r4, q1]");
+    code.add("r4", "r4", each * pieces.target_step);
+    code.add("r7", "r7", -each * pieces.bytes);
+  });
+}
+
+// helium::CopyColumns, and its cycles for each tap.
+std::pair<Routine, double> copy_columns(const Pieces& pieces) {
+  const bool scatters = pieces.bytes < 4 && pieces.source_step == pieces.bytes &&
+                        15 / pieces.bytes * pieces.target_step + pieces.bytes <= 256;
+  Code code;
+  code.fixed("push {r4-r7, lr}");
+  if (scatters) prepare_scatter(code, pieces);
+  const int top = code.new_label();
+  code.place(top);
+  const double before = code.cycles();
+  code("mov r4, r0");
+  code("mov r5, r1");
+  code.add("r0", "r0", pieces.bytes);
+  code.add("r1", "r1", pieces.tap_step);
+  (scatters ? copy_by_scatter : copy_by_vectors)(code, pieces);
+  code.fixed("subs r3, r3, #1");
+  code.fixed(fmt::format("bne {}b", top), 3);
+  const double cycles = (code.cycles() - before) * (pieces.bytes > 128 ? pieces.columns : 1);
+  code.fixed("pop {r4-r7, pc}");
+  return {{"copy_columns", "helium::CopyColumns", code.text()}, cycles};
+}
+
+bool reads_padding(const WindowAxis& axis, int64_t input, int64_t output) {
+  return axis.pad_before != 0 || axis.tap(output - 1, axis.size - 1) >= input;
+}
+
+}  // namespace
+
+Lowering direct_convolution(const PlacedConvolution& conv) {
+  const auto& [y, x] = conv.window;
+  if (conv.groups != 1 || x.span() != x.size || y.span() != y.size ||
+      (y.size != 1 && x.size != conv.input_width) ||
+      reads_padding(y, conv.input_height, conv.output_height) ||
+      reads_padding(x, conv.input_width, conv.output_width)) {
+    return Refusal{"needs windows that are contiguous in the input, with no padding"};
+  }
+  const int64_t width = conv.output_width;
+  const int64_t pixel_bytes = conv.input_channels * byte_size(conv.dtype);
+  const int64_t row_step = y.stride * conv.input_width * pixel_bytes;
+  GemmShape shape{.dtype = conv.dtype,
+                  .depth = conv.depth(),
+                  .channels = conv.output_channels,
+                  .input_stride = width == 1 ? row_step : x.stride * pixel_bytes,
+                  .output_stride = width == 1 ? conv.row_stride : conv.pixel_stride,
+                  .runs = {width},
+                  .total_pixels = conv.output_pixels()};
+  const bool joins_rows =
+      width * shape.input_stride == row_step && width * shape.output_stride == conv.row_stride;
+  if (joins_rows) shape.runs = {conv.output_pixels(), width};
+  if (joins_rows && conv.output_height > 1) shape.runs.push_back(2 * width);
+  const Gemm gemm(shape, Finish(conv));
+  PackedStream stream;
+  gemm.pack(stream, 0, [&](int64_t channel, int64_t k) { return conv.filter(channel)[k]; });
+
+  const int64_t calls = joins_rows ? 1 : conv.output_height;
+  const int64_t tile = gemm.tile_pixels();
+  return Kernel{
+      .header = "helium/conv2d.h",
+      .params_type = "helium::DirectConv",
+      .params = {{"gemm", gemm.routine()},
+                 {"stream", stream.array()},
+                 {"width", width},
+                 {"input_row_step", joins_rows ? 0 : row_step},
+                 {"output_row_bytes", conv.row_stride}},
+      .scratch_bytes = gemm.scratch_bytes(),
+      .rows_per_pass = gemm.has_one_block() || !joins_rows ? 1 : tile / std::gcd(width, tile),
+      .in_place = conv.is_pointwise() && gemm.has_one_block(),
+      .cycles = static_cast<double>(calls) * (gemm.cycles(shape.runs[0]) + 20),
+      // A call that ends in a small tile gets less done for each load.
+      .cycles_per_call = 30 + gemm.cycles(width) -
+                         gemm.cycles(shape.runs[0]) * static_cast<double>(width) /
+                             static_cast<double>(shape.runs[0]),
+  };
+}
+
+Lowering staged_convolution(const PlacedConvolution& conv) {
+  const auto& [y, x] = conv.window;
+  const int64_t element = byte_size(conv.dtype);
+  const int64_t inputs = conv.input_channels / conv.groups;
+  const int64_t outputs = conv.output_channels / conv.groups;
+  const int64_t column_bytes = y.size * inputs * element;
+  Sweep sweep(conv);
+  sweep.cut((kDenseScratchBytes - 12 * std::min<int64_t>(outputs, 128) - 32) / column_bytes, 3);
+
+  const Gemm gemm({.dtype = conv.dtype,
+                   .depth = conv.depth(),
+                   .channels = outputs,
+                   .input_stride = sweep.advance * column_bytes,
+                   .output_stride = sweep.pixel_step,
+                   .runs = sweep.runs(),
+                   .total_pixels = conv.output_pixels() * conv.groups},
+                  Finish(conv));
+  PackedStream stream;
+  for (int64_t group = 0; group < conv.groups; ++group) {
+    gemm.pack(stream, group * outputs, [&](int64_t channel, int64_t k) {
+      const int64_t tap = k / inputs;
+      return conv.filter(channel)[(tap % y.size * x.size + tap / y.size) * inputs + k % inputs];
+    });
+  }
+  const auto [copy, tap_cycles] =
+      copy_columns({.bytes = inputs * element,
+                    .source_step = sweep.column_step,
+                    .target_step = column_bytes,
+                    .tap_step = y.dilation * conv.input_width * conv.input_channels * element,
+                    .columns = static_cast<double>(sweep.strips[0].columns)});
+
+  double cycles = 0;
+  for (const Strip& strip : sweep.strips)
+    cycles += 80 + static_cast<double>(y.size) * tap_cycles + gemm.cycles(strip.pixels);
+  return Kernel{
+      .header = "helium/conv2d.h",
+      .params_type = "helium::StagedConv",
+      .params = {{"sweep", sweep.fields(column_bytes)},
+                 {"copy", copy},
+                 {"gemm", gemm.routine()},
+                 {"stream", stream.array()},
+                 {"sums_bytes", gemm.scratch_bytes()},
+                 {"piece_bytes", inputs * element},
+                 {"groups", conv.groups},
+                 {"group_output_bytes", outputs * element},
+                 {"group_stream_bytes", stream.size() / conv.groups}},
+      .scratch_bytes =
+          gemm.scratch_bytes() + sweep.columns_for(sweep.strips[0].pixels) * column_bytes,
+      .rows_per_pass = conv.groups == 1 ? 1 : sweep.merged_rows(),
+      .cycles = sweep.passes() * (40 + static_cast<double>(conv.groups) * cycles),
+      .cycles_per_call = 80,
+  };
+}
+
+}  // namespace thimble::helium

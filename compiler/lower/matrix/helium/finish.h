@@ -1,0 +1,79 @@
+#pragma once
+
+// The second half of every Helium matrix kernel: from 32-bit sums in scratch to outputs.
+
+#include <span>
+#include <vector>
+
+#include "compiler/lower/matrix/convolution.h"
+#include "compiler/lower/matrix/helium/code.h"
+
+namespace thimble::helium {
+
+// A pixel's sums for a block of channels. Narrowing two vectors into one interleaves their lanes,
+// so the even channels come first and then the odd ones.
+struct SumRow {
+  int64_t channels;
+
+  int64_t slots() const { return round_up(channels, 4); }
+  int64_t bytes() const { return 4 * slots(); }
+  int64_t slot_of(int64_t channel) const { return channel / 2 + channel % 2 * slots() / 2; }
+  int64_t channel_in(int64_t slot) const { return slot % (slots() / 2) * 2 + slot / (slots() / 2); }
+};
+
+// Equal blocks that cover a layer's channels. The last one overlaps the one before, if need be.
+struct ChannelBlocks {
+  int64_t channels;
+  int64_t size;
+
+  // Few blocks, and few channels computed twice. With several, their size is a multiple of 4.
+  static ChannelBlocks split(int64_t channels, int64_t largest);
+
+  int64_t count() const { return ceil_div(channels, size); }
+  int64_t first(int64_t block) const { return std::min(block * size, channels - size); }
+};
+
+class Finish {
+ public:
+  Finish(DType dtype, std::vector<int32_t> bias, std::vector<Multiplier> multipliers,
+         int32_t zero_point, CodeRange clamp);
+  explicit Finish(const Convolution& conv);
+
+  // Appends the constants that write() loads for these channels.
+  void pack(PackedStream& stream, int64_t first, int64_t channels) const;
+
+  struct Tile {
+    SumRow row;
+    int64_t pixels;
+    int64_t output_stride;  // bytes from pixel to pixel
+    int64_t sums_slot;      // the word of the frame that holds the address of the sums
+    int64_t sums_offset;    // from that address
+  };
+  // r11 is the first output, and r1 is kept too. `stream` is a low register whose position 0 is at
+  // the constants; it returns with position 0 after them.
+  void write(Code& code, Cursor& stream, const Tile& tile) const;
+
+ private:
+  class Writer;
+  enum Scalar : uint8_t { One, Mantissa, RightShift, Offset, Headroom, Restore };
+  // The steps of one channel, any of which may be a shift by 0.
+  struct Rescale {
+    int32_t left_shift, mantissa, guard_shift, right_shift;
+    bool operator==(const Rescale&) const = default;
+  };
+
+  bool wide_;
+  std::vector<int32_t> bias_;
+  std::vector<Rescale> rescales_;
+  bool rounds_negatives_;
+  bool shifts_left_ = false;
+  bool guards_ = false;
+  bool uniform_;
+  bool full_range_;
+  std::vector<std::pair<Scalar, int32_t>> scalars_;
+};
+
+// Sums are 32 bits wide, which the 16-bit reference's may exceed.
+bool sums_fit(const Convolution& conv);
+
+}  // namespace thimble::helium

@@ -1,0 +1,69 @@
+#pragma once
+
+// Convolutions as matrix products.
+
+#include "gemm.h"
+#include "sweep.h"
+
+namespace thimble::helium {
+
+// Every window is contiguous in the input.
+struct DirectConv {
+  Gemm* gemm;
+  const int8_t* stream;
+  int32_t width;
+  int32_t input_row_step;  // 0 if the pixels of all rows are evenly spaced
+  int32_t output_row_bytes;
+};
+
+inline void convolve(const DirectConv& p, const void* input, void* output, void* scratch,
+                     Rows rows) {
+  const int32_t count = rows.end - rows.begin;
+  if (p.input_row_step == 0) {
+    p.gemm(input, output, count * p.width, scratch, p.stream);
+    return;
+  }
+  for (int32_t y = 0; y < count; ++y) {
+    p.gemm(static_cast<const int8_t*>(input) + y * p.input_row_step,
+           static_cast<int8_t*>(output) + y * p.output_row_bytes, p.width, scratch, p.stream);
+  }
+}
+
+// Copies one group's channels, for one or more taps of one or more columns.
+using CopyColumns = void(int8_t* to, const int8_t* from, int32_t columns, int32_t taps);
+
+// Scratch holds the sums, and then the strip as [column][tap][channel].
+struct StagedConv {
+  Sweep sweep;
+  CopyColumns* copy;
+  Gemm* gemm;
+  const int8_t* stream;
+  int32_t sums_bytes;
+  int32_t piece_bytes;  // of a group's input channels
+  int32_t groups;
+  int32_t group_output_bytes;
+  int32_t group_stream_bytes;
+};
+
+inline void convolve(const StagedConv& p, const void* input, void* output, void* scratch,
+                     Rows rows) {
+  int8_t* const staged = static_cast<int8_t*>(scratch) + p.sums_bytes;
+  const auto visit = [&](const Run& run) {
+    const int32_t taps = run.end_tap - run.first_tap;
+    if (taps < p.sweep.taps) {
+      fill_vectors(run.target, p.sweep.zero_point, run.columns * p.sweep.column_bytes);
+    }
+    for (int32_t group = 0; group < p.groups; ++group) {
+      if (taps > 0 && run.columns > 0) {
+        p.copy(run.target + run.first_tap * p.piece_bytes, run.source + group * p.piece_bytes,
+               run.columns, taps);
+      }
+      p.gemm(staged, run.output + group * p.group_output_bytes, run.pixels, scratch,
+             p.stream + group * p.group_stream_bytes);
+    }
+  };
+  p.sweep.for_each_run(static_cast<const int8_t*>(input), static_cast<int8_t*>(output), staged,
+                       rows, visit);
+}
+
+}  // namespace thimble::helium

@@ -1,0 +1,120 @@
+#include <gtest/gtest.h>
+
+#include "tests/support/kernel_harness.h"
+
+namespace thimble::testing {
+namespace {
+
+void check_on_helium(const std::string& prefix, const std::vector<TestLayer>& layers) {
+  check_kernels("cortex-m55", layers, {.prefix = prefix, .simulator = {.interrupts = true}});
+}
+
+// With any clamp, either width, and now and then a rescale factor above 1.
+TestLayer varied_conv(Random& random, ConvSpec spec) {
+  spec.clamp = random_clamp(random);
+  spec.dtype = random.pick({DType::Int8, DType::Int8, DType::Int8, DType::Int16});
+  spec.tiny_values = spec.dtype == DType::Int8 && random.chance(0.2F);
+  return conv_layer(random, spec);
+}
+
+Window same_window(const Shape& input, int64_t size, int64_t stride) {
+  const WindowAxis axis{size, stride};
+  return {axis.padded_same(input[1]), axis.padded_same(input[2])};
+}
+
+// A quarter are one-dimensional.
+ConvSpec random_geometry(Random& random, int64_t channels, int64_t widest) {
+  const bool tall = random.chance(0.25F);
+  ConvSpec spec{
+      {1, random.integer(1, tall ? 40 : 5), tall ? 1 : random.integer(1, widest), channels}};
+  spec.window.y = random_axis(random, spec.input[1]);
+  if (!tall) spec.window.x = random_axis(random, spec.input[2]);
+  return spec;
+}
+
+TEST(HeliumMatrix, DirectMatchesTheReference) {
+  Random random(1);
+  std::vector<TestLayer> layers;
+  for (const int64_t depth :
+       {1, 3, 8, 9, 16, 17, 24, 32, 40, 48, 64, 90, 96, 112, 128, 129, 144, 150, 170, 300}) {
+    for (const int64_t width : {int64_t{1}, random.integer(2, 7)}) {
+      const int64_t height = width == 1 ? random.pick({1, 1, 5}) : random.integer(1, 4);
+      const int64_t outputs =
+          random.chance(0.25F) ? random.integer(60, 270) : random.integer(1, 40);
+      layers.push_back(varied_conv(random, {{1, height, width, depth}, outputs}));
+    }
+  }
+  layers.push_back(varied_conv(random, {{2, 3, 5, 64}, 64}));
+  layers.push_back(varied_conv(random, {{1, 4, 2, 128}, 128}));
+  layers.push_back(varied_conv(random, {{1, 7, 2, 132}, 132}));
+  layers.push_back(varied_conv(random, {{1, 30, 30, 144}, 16}));
+  layers.push_back(varied_conv(random, {{1, 6, 9, 16}, 24, {{1, 2}, {1, 2}}}));
+  layers.push_back(varied_conv(random, {{1, 3, 12, 5}, 9, {{}, {3, 2}}}));
+  layers.push_back(varied_conv(random, {{1, 14, 2, 7}, 12, {{4, 2}, {2}}}));
+  for (const Shape& input : {Shape{640}, Shape{5, 33}, Shape{2, 3, 2, 20}})
+    layers.push_back(linear_layer(random, input, 70, random_clamp(random)));
+  check_on_helium("helium.direct", layers);
+}
+
+TEST(HeliumMatrix, ConvMatchesTheReference) {
+  Random random(2);
+  std::vector<TestLayer> layers;
+  for (int i = 0; i < 40; ++i) {
+    const int64_t groups = random.pick({1, 1, 1, 2, 3});
+    ConvSpec spec = random_geometry(random, groups * random.pick({1, 2, 3, 4, 7, 16, 21, 40}), 20);
+    spec.groups = groups;
+    spec.output_channels = groups * random.integer(1, 20);
+    layers.push_back(varied_conv(random, spec));
+  }
+  for (const Shape& input : {Shape{1, 5, 40, 3}, Shape{1, 4, 9, 150}, Shape{2, 3, 8, 64}}) {
+    for (const int64_t stride : {1, 2})
+      layers.push_back(varied_conv(random, {input, 8, same_window(input, 3, stride)}));
+  }
+  layers.push_back(varied_conv(random, {{1, 3, 4, 4}, 140, same_window({1, 3, 4}, 3, 1)}));
+  check_on_helium("helium.conv", layers);
+}
+
+TEST(HeliumMatrix, DepthwiseMatchesTheReference) {
+  Random random(3);
+  std::vector<TestLayer> layers;
+  const auto add = [&](ConvSpec spec, int64_t multiplier) {
+    spec.groups = spec.input[3];
+    spec.output_channels = spec.groups * multiplier;
+    layers.push_back(varied_conv(random, spec));
+  };
+  for (int i = 0; i < 36; ++i) {
+    ConvSpec spec = random_geometry(random, random.integer(1, i % 2 == 0 ? 18 : 80), 16);
+    WindowAxis& x = spec.window.x;
+    // A strip that is all padding is left to the general kernel.
+    x = WindowAxis{x.size, x.stride, spec.input[2] > 8 ? x.dilation : 1}.padded_same(spec.input[2]);
+    add(spec, random.pick({1, 1, 1, 2, 4}));
+  }
+  for (const Shape& input :
+       {Shape{1, 4, 60, 8}, Shape{1, 5, 5, 64}, Shape{1, 3, 3, 130}, Shape{2, 3, 14, 24}}) {
+    for (const int64_t stride : {1, 2}) add({input, 0, same_window(input, 3, stride)}, 1);
+  }
+  for (const int64_t size : {5, 7}) add({{1, 8, 9, 20}, 0, same_window({1, 8, 9}, size, 1)}, 1);
+  add({{1, 30, 1, 40}, 0, {{15}, {}}}, 1);
+  check_on_helium("helium.depthwise", layers);
+}
+
+TEST(HeliumMatrix, TransposedConvMatchesTheReference) {
+  Random random(4);
+  std::vector<TestLayer> layers;
+  for (int i = 0; i < 12; ++i) {
+    const int64_t channels = random.integer(1, 10) * 2;
+    ConvSpec spec = random_geometry(random, channels, 6);
+    spec.groups = random.pick<int64_t>({1, 1, 2, channels});
+    spec.output_channels = spec.groups * random.integer(1, spec.groups == channels ? 2 : 9);
+    spec.transposed = true;
+    for (WindowAxis* axis : {&spec.window.y, &spec.window.x}) {
+      axis->pad_before = random.integer(0, axis->span() / 2);
+      axis->pad_after = random.integer(-1, (axis->span() - 1) / 2);
+    }
+    layers.push_back(varied_conv(random, spec));
+  }
+  check_on_helium("helium.", layers);
+}
+
+}  // namespace
+}  // namespace thimble::testing
