@@ -30,7 +30,14 @@ int64_t fullest(const std::vector<Candidate>& stages) {
 // Chooses which chains to stream: a shortest path over the boundaries between tasks.
 class StreamSearch {
  public:
-  StreamSearch(const TaskList& list, int64_t fast_bytes, Plan unstreamed)
+  enum class Chains : uint8_t {
+    Any,
+    // Only a concatenation with the layers that feed it. Their rows then go to their places in its
+    // output as they are made, in so few calls that it takes no time to speak of.
+    Joins,
+  };
+
+  StreamSearch(const TaskList& list, int64_t fast_bytes, Plan unstreamed, Chains chains)
       : list_(list),
         lives_(lifetimes(list)),
         count_(static_cast<int>(list.tasks.size())),
@@ -47,7 +54,7 @@ class StreamSearch {
     }
     std::partial_sum(entering_.begin(), entering_.end(), entering_.begin());
     std::partial_sum(born_.begin(), born_.end(), born_.begin());
-    list_candidates();
+    list_candidates(chains);
   }
 
   // Packing can need more than a stage holds, so each miss asks for less.
@@ -87,19 +94,28 @@ class StreamSearch {
   int attempts() const { return std::clamp(4000 / count_, 2, 16); }
   int longest_chain() const { return std::clamp(16000 / count_, 8, 48); }
 
-  void list_candidates() {
+  bool feeds_one_join(int begin, int end) const {
+    const Task& join = list_.tasks[end - 1];
+    return join.access.interleaves &&
+           std::all_of(&list_.tasks[begin], &join, [&](const Task& task) {
+             return std::ranges::count(join.inputs, task.outputs[0].storage, &Place::storage) > 0;
+           });
+  }
+
+  void list_candidates(Chains chains) {
     for (int begin = 0; begin < count_; ++begin) {
       add_candidate({begin, begin + 1});
       if (!can_extend(list_, {begin, begin + 1})) continue;
       for (int end = begin + 2;
            end <= std::min(count_, begin + longest_chain()) && can_extend(list_, {begin, end});
            ++end) {
+        if (chains == Chains::Joins && !feeds_one_join(begin, end)) continue;
         int64_t tallest = 0;
         for (int task = begin; task < end; ++task)
           tallest = std::max(tallest, list_.tasks[task].access.rows);
         // Past some thousand rounds a stage, the calls would cost more than the layers.
-        constexpr int64_t kMostRounds = 1024;
-        for (int64_t chunk = ceil_div(tallest, kMostRounds); chunk < tallest; chunk *= 2) {
+        const int64_t most_rounds = chains == Chains::Joins ? 8 : 1024;
+        for (int64_t chunk = ceil_div(tallest, most_rounds); chunk < tallest; chunk *= 2) {
           if (add_candidate({begin, end, chunk}) >= unstreamed_.arena_bytes) break;
         }
       }
@@ -160,8 +176,7 @@ class StreamSearch {
   }
   user_error(
       "the model does not fit in {0} bytes of RAM. The smallest arena for it is {1} bytes, set by "
-      "{2}. "
-      "Give --ram {1} or more, or keep the inputs in buffers of your own with --external-io",
+      "{2}. Give --ram {1} or more, or keep the inputs in buffers of your own with --external-io",
       limit, smallest.arena_bytes, cause);
 }
 
@@ -174,10 +189,12 @@ Plan plan_memory(const MemoryProblem& problem) {
   for (int task = 0; task < std::ssize(ordered.tasks); ++task)
     one_by_one.push_back({task, task + 1});
   Plan plan = lay_out(ordered, one_by_one, options.fast_bytes);
+  if (std::ranges::any_of(ordered.tasks, [](const Task& task) { return task.access.interleaves; }))
+    plan = StreamSearch(ordered, options.fast_bytes, plan, StreamSearch::Chains::Joins).smallest();
 
   const int64_t limit = options.arena_limit.value_or(std::numeric_limits<int64_t>::max());
   if ((options.smallest_arena || plan.arena_bytes > limit) && ordered.tasks.size() > 1) {
-    const StreamSearch search(ordered, options.fast_bytes, plan);
+    const StreamSearch search(ordered, options.fast_bytes, plan, StreamSearch::Chains::Any);
     std::optional<Plan> fitting =
         options.smallest_arena ? std::nullopt : search.fastest_within(limit);
     plan = fitting ? std::move(*fitting) : search.smallest();

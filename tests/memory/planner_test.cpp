@@ -37,6 +37,14 @@ TEST(Planner, JoinsAndViewsCostNoCopy) {
   EXPECT_EQ(plan.arena_bytes, 832);
 }
 
+TEST(Planner, ThePartsOfAChannelConcatenationNeverExistWhole) {
+  Sketch sketch;
+  const TensorId x = sketch.input(32, 16);
+  sketch.output(sketch.interleave(sketch.window(x, {}, 100), sketch.window(x, kThreeRows, 100)));
+  // The result, and four rows of each part and of the input.
+  EXPECT_LE(sketch.plan().arena_bytes, 32 * 200 + 4 * 216);
+}
+
 TEST(Planner, FinishesOneBranchBeforeItBeginsTheNext) {
   Sketch sketch;
   const TensorId x = sketch.input(1, 4);

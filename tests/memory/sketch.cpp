@@ -85,6 +85,16 @@ TensorId Sketch::view(TensorId x, int64_t offset, int64_t rows, int64_t row_byte
   return append({x}, tensor(rows, row_bytes), View{offset});
 }
 
+TensorId Sketch::interleave(TensorId a, TensorId b) {
+  const TensorId y = tensor(rows(a), row_bytes(a) + row_bytes(b));
+  return append({a, b}, y,
+                Access{.inputs = {operand(a, RowWindow{}), operand(b, RowWindow{})},
+                       .outputs = {operand(y, RowWindow{})},
+                       .rows = rows(y),
+                       .rows_per_pass = 1,
+                       .interleaves = true});
+}
+
 TensorId Sketch::join(const std::vector<TensorId>& parts) {
   int64_t total = 0;
   for (const TensorId part : parts) total += bytes(part);
@@ -120,8 +130,10 @@ Sketch random_sketch(Random& random, int layers) {
   for (int layer = 0; layer < layers; ++layer) {
     const TensorId x = random.chance(0.75F) ? made.back() : any();
     const int64_t kind = random.integer(0, 13);
-    if (kind < 3) {
+    if (kind < 2) {
       made.push_back(sketch.add(x, like(x)));
+    } else if (kind == 2) {
+      made.push_back(sketch.interleave(x, like(x)));
     } else if (kind == 3) {
       made.push_back(sketch.dense({x, any()}, random.integer(1, 16), width()));
     } else if (kind == 4) {

@@ -25,6 +25,8 @@ class Sketch {
   TensorId dense(const std::vector<TensorId>& inputs, int64_t rows, int64_t row_bytes);
   TensorId reduce(TensorId x, int64_t bytes);
   TensorId view(TensorId x, int64_t offset, int64_t rows, int64_t row_bytes);
+  // Row by row, as along the channels.
+  TensorId interleave(TensorId a, TensorId b);
   TensorId join(const std::vector<TensorId>& parts);
 
   int64_t rows(TensorId id) const { return graph_[id].type.shape[1]; }
