@@ -54,6 +54,23 @@ inline int convolve_any(const Conv& layer, const int8_t* input, int8_t* output, 
   return convolve<arm_convolve_s8>(layer, input, output, scratch, rows, nullptr);
 }
 
+// For an image and a filter one pixel wide. The same bytes as one row put the taps in the library's
+// inner loop.
+inline int depthwise_column(const Depthwise& layer, const int8_t* input, int8_t* output,
+                            void* scratch, Rows rows) {
+  cmsis_nn_dw_conv_params params = layer.params;
+  Shapes shapes =
+      narrowed(layer.shapes, rows, params.stride.h, params.dilation.h, params.padding.h);
+  const auto turn = [](auto& extents) {
+    const int32_t height = extents.h;
+    extents.h = extents.w;
+    extents.w = height;
+  };
+  turn(shapes.input), turn(shapes.filter), turn(shapes.output);
+  turn(params.stride), turn(params.padding), turn(params.dilation);
+  return call<arm_depthwise_conv_s8>(layer, params, shapes, input, output, scratch);
+}
+
 // A transposed convolution as a plain one with mirrored weights, over an input spread out by zeros.
 template <int32_t stride_y, int32_t stride_x>
 inline int convolve_upscaled(const Conv& layer, const int8_t* input, int8_t* output,

@@ -82,23 +82,24 @@ Kernel depthwise_convolution(Convolution conv, InstructionSet set) {
   const auto is_plain_3 = [](const WindowAxis& axis) {
     return axis.size == 3 && axis.pad_before <= 1 && axis.pad_after <= 1;
   };
-  std::string function = "arm_depthwise_conv_s8";
+  std::string function = conv.input_width == 1 && x == WindowAxis{}
+                             ? "depthwise_column"
+                             : "convolve<arm_depthwise_conv_s8>";
   int64_t scratch_bytes = 0;
   if (multiplier == 1 && y.dilation == 1 && x.dilation == 1) {
     if (set != InstructionSet::Helium && is_plain_3(y) && is_plain_3(x)) {
-      function = "arm_depthwise_conv_3x3_s8";
+      function = "convolve<arm_depthwise_conv_3x3_s8>";
     } else if (set >= InstructionSet::Dsp) {
       // With Helium, four patches of a block of 124 channels.
-      function = "arm_depthwise_conv_s8_opt";
+      function = "convolve<arm_depthwise_conv_s8_opt>";
       scratch_bytes = conv.window.taps() * (set == InstructionSet::Dsp ? 2 * conv.groups : 4 * 124);
     }
   }
   conv.weights = transposed(conv.weights, {3, 1, 2, 0});
   Fields params = offsets(conv);
   params.push_back({"ch_mult", multiplier});
-  return weighted_kernel(conv, fmt::format("convolve<{}>", function), "Depthwise",
-                         with_window(params, conv), image_shapes(conv), scratch_bytes,
-                         RowMode::Output);
+  return weighted_kernel(conv, function, "Depthwise", with_window(params, conv), image_shapes(conv),
+                         scratch_bytes, RowMode::Output);
 }
 
 Lowering lower_convolution(const Layer& layer) {
