@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compiler/ops/support/builder.h"
+#include "tests/support/random.h"
+
+namespace thimble::testing {
+
+// What one step of a recipe works with.
+struct Workshop {
+  Builder& b;
+  Random& random;
+  const std::vector<TensorId>& reals;  // every result so far
+  std::vector<TensorId>& outputs;      // for results that no step can go on from
+};
+
+// Adds layers after a real tensor, and returns a real tensor. It may raise a UserError for a tensor
+// that does not suit it.
+using Move = TensorId (*)(Workshop&, TensorId);
+
+// Between them they use every operator. Common layers are listed more than once.
+std::span<const Move> all_moves();
+
+// 1, primes, and either side of each tile's width.
+int64_t awkward_channels(Random& random);
+
+}  // namespace thimble::testing

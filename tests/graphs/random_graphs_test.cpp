@@ -1,0 +1,95 @@
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <utility>
+
+#include "tests/graphs/trial.h"
+
+namespace thimble::testing {
+namespace {
+
+uint32_t setting(const char* name, uint32_t usual) {
+  const char* text = std::getenv(name);
+  return text ? static_cast<uint32_t>(std::stoul(text)) : usual;
+}
+
+TrialResults expect_agreement(uint32_t first_seed, uint32_t count,
+                              const std::vector<std::string>& targets,
+                              const SimulatorOptions& simulator) {
+  std::vector<Recipe> recipes;
+  for (uint32_t i = 0; i < count; ++i) recipes.push_back(Recipe::from_seed(first_seed + i));
+  TrialResults results = run_trials(recipes, targets, simulator);
+  uint32_t to_shrink = setting("THIMBLE_SHRINK", 1);
+  for (const auto& [index, failure] : results.failures) {
+    ADD_FAILURE() << "seed " << recipes[index].seed << ": " << failure;
+    if (to_shrink == 0) continue;
+    --to_shrink;
+    const Recipe least = shrink(recipes[index], [&](const Recipe& recipe) {
+      return !run_trials({recipe}, targets, simulator).failures.empty();
+    });
+    fmt::print("It shrinks to:\n{}", to_string(build_model(least).graph));
+  }
+  return results;
+}
+
+// THIMBLE_SEED and THIMBLE_GRAPHS make it a long run; docs/testing.md has the command.
+TEST(RandomGraphs, EveryCoreGivesTheReferenceBytes) {
+  constexpr uint32_t kGraphsInAFirmware = 125;
+  const uint32_t first = setting("THIMBLE_SEED", 0);
+  const uint32_t end = first + setting("THIMBLE_GRAPHS", kGraphsInAFirmware);
+  for (uint32_t seed = first; seed < end; seed += kGraphsInAFirmware) {
+    const uint32_t count = std::min(kGraphsInAFirmware, end - seed);
+    TrialResults results = expect_agreement(
+        seed, count, {"cortex-m0plus", "cortex-m4", "cortex-m55"}, {.flags = {"-O1"}});
+    if (count < kGraphsInAFirmware) continue;
+    std::ranges::sort(results.sqnr_db);
+    const double median = results.sqnr_db.at(results.sqnr_db.size() / 2);
+    const double saturated =
+        static_cast<double>(results.saturated_codes) / static_cast<double>(results.codes);
+    fmt::print(
+        "seeds {} to {}: {} failed; {} kernels, {} plans streamed, {:.1f} dB, {:.1f}% saturated\n",
+        seed, seed + count - 1, results.failures.size(), results.kernels.size(), results.streamed,
+        median, 100 * saturated);
+    EXPECT_GT(median, 30);
+    EXPECT_LT(saturated, 0.1);
+    EXPECT_GT(results.streamed, 20);
+  }
+}
+
+TEST(RandomGraphs, TheUsersFlagsAndInterruptsChangeNothing) {
+  const std::vector<std::vector<std::string>> flag_sets{
+      {"-O0"}, {"-Os", "-fno-omit-frame-pointer"}, {"-O2", "-mfloat-abi=softfp"}, {"-O3", "-flto"}};
+  const uint32_t count = setting("THIMBLE_GRAPHS", 8);
+  uint32_t seed = 2'000'000 + setting("THIMBLE_SEED", 0);
+  for (const char* compiler : {"gcc", "clang"}) {
+    for (const std::vector<std::string>& flags : flag_sets) {
+      SCOPED_TRACE(fmt::format("{} {}", compiler, fmt::join(flags, " ")));
+      expect_agreement(std::exchange(seed, seed + count), count,
+                       {"cortex-m0plus", "cortex-m4", "cortex-m55"},
+                       {.compiler = compiler, .flags = flags, .interrupts = true});
+    }
+  }
+}
+
+TEST(RandomGraphs, TheOtherTargetsAgreeToo) {
+  expect_agreement(3'000'000, 4,
+                   {"cortex-m0", "cortex-m3", "cortex-m23", "cortex-m7", "cortex-m33",
+                    "cortex-m35p", "cortex-m85"},
+                   {});
+}
+
+TEST(RandomGraphs, SanitizersFindNothingOnTheHost) {
+  expect_agreement(1'000'000, 40, {"host"},
+                   {.flags = {"-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"}});
+}
+
+TEST(RandomGraphs, AFailureShrinksToTheStepAtFault) {
+  const Recipe recipe{1, {11, 12, 13, 14}};
+  EXPECT_EQ(
+      shrink(recipe, [](const Recipe& r) { return std::ranges::count(r.steps, 13) > 0; }).steps,
+      std::vector<uint32_t>{13});
+}
+
+}  // namespace
+}  // namespace thimble::testing

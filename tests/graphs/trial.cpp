@@ -1,0 +1,162 @@
+#include "tests/graphs/trial.h"
+
+#include <cmath>
+
+#include "compiler/driver/compile.h"
+#include "compiler/ops/support/evaluate.h"
+#include "tests/graphs/fleet.h"
+#include "tests/support/random.h"
+
+namespace thimble::testing {
+namespace {
+
+std::vector<Sample> interpret(const Graph& graph, const std::vector<Sample>& samples) {
+  Interpreter interpreter(graph);
+  std::vector<Sample> results;
+  for (const Sample& sample : samples) results.push_back(interpreter.run(sample));
+  return results;
+}
+
+std::vector<Sample> as_buffers(const Graph& graph, std::vector<Sample> samples) {
+  const std::vector<Buffer> buffers = graph.buffers(graph.inputs);
+  for (Sample& sample : samples) {
+    for (size_t i = 0; i < sample.size(); ++i) sample[i] = buffers[i].from_source(sample[i]);
+  }
+  return samples;
+}
+
+// From and to the source model's shapes, with outputs as floats.
+std::vector<Sample> predict(const Graph& graph, const std::vector<Sample>& samples) {
+  std::vector<Sample> results = interpret(graph, as_buffers(graph, samples));
+  const std::vector<Buffer> buffers = graph.buffers(graph.outputs);
+  for (Sample& result : results) {
+    for (size_t i = 0; i < result.size(); ++i)
+      result[i] = to_float(buffers[i].to_source(result[i]));
+  }
+  return results;
+}
+
+struct Power {
+  double signal = 0;
+  double noise = 0;
+
+  void add(const Array& exact, const Array& actual) {
+    THIMBLE_ASSERT(exact.shape() == actual.shape());
+    for (int64_t i = 0; i < exact.size(); ++i) {
+      const double value = exact.values<float>()[i];
+      signal += value * value;
+      noise += std::pow(value - actual.values<float>()[i], 2);
+    }
+  }
+};
+
+// Rounding can flip a comparison or an argmax in one sample; a wrong rewrite spoils most.
+void compare_floats(const std::vector<Sample>& exact, const std::vector<Sample>& actual) {
+  for (size_t output = 0; output < exact[0].size(); ++output) {
+    size_t wrong = 0;
+    for (size_t sample = 0; sample < exact.size(); ++sample) {
+      Power power;
+      power.add(exact[sample][output], actual[sample][output]);
+      wrong += power.noise <= 1e-6 * power.signal + 1e-9 ? 0 : 1;
+    }
+    if (wrong > 1) internal_error("simplifying changed output {}", output);
+  }
+}
+
+CompileOptions random_options(const RandomModel& model, Random& random) {
+  CompileOptions options{.calibration = data_from_samples(model.samples)};
+  options.passes.nhwc_io = random.chance(0.3F);
+  options.quantize.threads = 1;
+  options.quantize.fit_weights = random.chance(0.2F);
+  const float wide = random.pick({0.0F, 0.0F, 0.0F, 0.0F, 0.3F, 1.0F});
+  if (wide == 0) return options;
+  // Only layers that are left after simplifying can be named.
+  Graph graph = model.graph;
+  for (const Pass& pass : simplify_passes(options.passes)) graph = pass.run(std::move(graph));
+  for (const Node& node : graph.nodes) {
+    if (random.chance(wide)) options.quantize.int16_layers.push_back(node.name);
+  }
+  return options;
+}
+
+// The default plan, the smallest, or one for a limit between the two.
+Program with_random_limit(const Graph& graph, CompileOptions options, Random& random) {
+  Program whole = lower_graph(graph, options);
+  if (random.chance(0.4F)) return whole;
+  options.memory.smallest_arena = true;
+  Program least = lower_graph(graph, options);
+  if (random.chance(0.5F) || least.plan.arena_bytes == whole.plan.arena_bytes) return least;
+  options.memory = {.arena_limit = random.integer(least.plan.arena_bytes, whole.plan.arena_bytes)};
+  return lower_graph(graph, options);
+}
+
+void note_outputs(const Graph& graph, const std::vector<Sample>& exact,
+                  const std::vector<Sample>& predicted, TrialResults& results) {
+  for (size_t output = 0; output < graph.outputs.size(); ++output) {
+    const TensorType& type = graph[graph.outputs[output].tensor].type;
+    if (!type.is_quantized()) continue;
+    Power power;
+    for (size_t sample = 0; sample < exact.size(); ++sample) {
+      power.add(exact[sample][output], predicted[sample][output]);
+      for (const float value : predicted[sample][output].values<float>()) {
+        // An end of the range that stands for zero is a ReLU's doing.
+        const int32_t code = type.quantize(value);
+        results.saturated_codes +=
+            value != 0 && (code == lowest_value(type.dtype) || code == highest_value(type.dtype));
+        ++results.codes;
+      }
+    }
+    if (power.noise > 0) results.sqnr_db.push_back(10 * std::log10(power.signal / power.noise));
+  }
+}
+
+}  // namespace
+
+TrialResults run_trials(const std::vector<Recipe>& recipes, const std::vector<std::string>& targets,
+                        const SimulatorOptions& simulator) {
+  TrialResults results;
+  std::vector<Fleet> fleets(targets.size());
+  for (size_t index = 0; index < recipes.size(); ++index) {
+    try {
+      const RandomModel model = build_model(recipes[index]);
+      Random random(recipes[index].seed + 1);
+      CompileOptions options = random_options(model, random);
+      options.target = targets[0];
+      const Compilation compilation = compile(model.graph, options);
+      const Graph& graph = compilation.program.graph;
+
+      const std::vector<Sample> exact = predict(model.graph, model.samples);
+      compare_floats(exact, predict(compilation.source, model.samples));
+      const std::vector<Sample> predicted = predict(graph, model.samples);
+      if (predicted != predict(compilation.quantized.graph, model.samples))
+        internal_error("a pass after the quantizer changed an output");
+      note_outputs(graph, exact, predicted, results);
+
+      const std::vector<Sample> inputs = as_buffers(graph, model.samples);
+      const std::vector<Sample> outputs = interpret(graph, inputs);
+      for (size_t target = 0; target < targets.size(); ++target) {
+        options.target = targets[target];
+        const Program program = with_random_limit(graph, options, random);
+        for (const auto& choice : program.choices)
+          ++results.kernels[choice ? choice->name : "none"];
+        results.streamed += std::ranges::any_of(program.plan.moments, &Moment::streamed);
+        fleets[target].add(index, program, inputs, outputs);
+      }
+    } catch (const std::exception& error) {
+      results.failures[index] = error.what();
+    }
+  }
+  for (const Fleet& fleet : fleets) results.failures.merge(fleet.run(simulator));
+  return results;
+}
+
+Recipe shrink(Recipe recipe, const std::function<bool(const Recipe&)>& fails) {
+  for (size_t step = recipe.steps.size(); step-- > 0;) {
+    Recipe shorter = recipe;
+    shorter.steps.erase(shorter.steps.begin() + static_cast<ptrdiff_t>(step));
+    if (fails(shorter)) recipe = std::move(shorter);
+  }
+  return recipe;
+}
+
+}  // namespace thimble::testing
