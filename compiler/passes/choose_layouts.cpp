@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "compiler/ops/batch_matmul.h"
 #include "compiler/ops/binary.h"
@@ -51,6 +52,23 @@ Permutation axes_by_stride(const View& view) {
   return order;
 }
 
+// With an extent of 1 where the view only repeats itself.
+View unexpanded(View view) {
+  const auto axes = view.walk.by_axis(view.shape);
+  if (!axes) return view;
+  Walk::Loops kept;
+  for (size_t axis = 0; axis < axes->size(); ++axis) {
+    const Walk::Loops& loops = (*axes)[axis];
+    if (loops.size() == 1 && loops[0].stride == 0) {
+      view.shape[axis] = 1;
+    } else {
+      kept.insert(kept.end(), loops.begin(), loops.end());
+    }
+  }
+  view.walk = Walk(kept, view.walk.start);
+  return view;
+}
+
 class LayoutChooser {
  public:
   explicit LayoutChooser(Graph& graph) : graph_(graph), b_(graph), views_(b_) {}
@@ -96,9 +114,9 @@ class LayoutChooser {
     const auto* const fake = node.as<FakeQuantize>();
     if (node.as<Pointwise>() || node.as<Convert>() || node.as<Cast>() ||
         (fake && !fake->quantization.per_channel())) {
-      View result = views_.dense(view(node.inputs[0]));
+      View result = views_.dense(unexpanded(view(node.inputs[0])));
       result.base = emit(node, node.op, {result.base});
-      return result;
+      return expanded(node, result);
     }
     if (node.as<Binary>() || node.as<Compare>() || node.as<Where>()) return broadcast(node);
     if (const auto* op = node.as<Pad>()) return pad(node, *op);
@@ -106,11 +124,14 @@ class LayoutChooser {
     if (const auto* op = node.as<Gather>()) return gather(node, *op);
     if (const auto* op = node.as<Reduce>()) return reduce(node, *op);
     if (const auto* op = node.as<BatchMatmul>()) return batch_matmul(node, *op);
+    if (node.as<Softmax>() && node.inputs.size() > 1) {
+      const TensorId mask = views_.tensor(unexpanded(view(node.inputs[1])));
+      return views_.whole(emit(node, node.op, {views_.tensor(view(node.inputs[0])), mask}));
+    }
     const auto* const conv = node.as<Conv2d>();
     const auto* const norm = node.as<Norm>();
     if (node.as<Linear>() || (conv && conv->groups == 1) ||
-        (norm && norm->kind != Norm::Kind::Group) ||
-        (node.as<Softmax>() && node.inputs.size() == 1)) {
+        (norm && norm->kind != Norm::Kind::Group) || node.as<Softmax>()) {
       return along_last_axis(node);
     }
     return std::nullopt;
@@ -167,34 +188,22 @@ class LayoutChooser {
     return {result, Walk::transposing(permuted(shape, order), inverse(order)), shape};
   }
 
-  // Where another operand has the whole axis, broadcasting does the work of an expand.
-  static void undo_expands(std::vector<View>& operands) {
-    for (View& operand : operands) {
-      const auto axes = operand.walk.by_axis(operand.shape);
-      if (!axes) continue;
-      Walk::Loops kept;
-      for (size_t axis = 0; axis < axes->size(); ++axis) {
-        const Walk::Loops& loops = (*axes)[axis];
-        const auto spans = [&](const View& other) { return other.shape[axis] > 1; };
-        if (loops.size() == 1 && loops[0].stride == 0 &&
-            std::ranges::count_if(operands, spans) > 1) {
-          operand.shape[axis] = 1;
-        } else {
-          kept.insert(kept.end(), loops.begin(), loops.end());
-        }
-      }
-      operand.walk = Walk(kept, operand.walk.start);
-    }
+  // The node's output, given its value before the expands that it has looked through.
+  View expanded(const Node& node, const View& result) {
+    const Shape shape = b_.shape(node.output());
+    if (shape == result.shape) return result;
+    return views_.follow(result, Walk::strided(shape, broadcast_strides(result.shape, shape)),
+                         shape);
   }
 
   View broadcast(const Node& node) {
-    const Shape shape = b_.shape(node.output());
+    Shape shape(graph_[node.output()].type.rank(), 1);
     std::vector<View> operands;
     for (const TensorId id : node.inputs) {
-      Shape& padded = operands.emplace_back(view(id)).shape;
+      Shape& padded = operands.emplace_back(unexpanded(view(id))).shape;
       padded.insert(padded.begin(), shape.size() - padded.size(), 1);
+      shape = broadcast_shapes(shape, padded);
     }
-    undo_expands(operands);
     const Permutation order = best_order(operands);
 
     // Axes of extent 1 go where a base has them, so that no reshape stands between the two.
@@ -219,7 +228,8 @@ class LayoutChooser {
       moved.shape = fitted;
       inputs.push_back(views_.tensor(moved));
     }
-    return restored(node, emit(node, node.op, inputs), order);
+    const Walk walk = Walk::transposing(ordered, inverse(order));
+    return expanded(node, {emit(node, node.op, inputs), walk, shape});
   }
 
   View pad(const Node& node, Pad op) {

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "compiler/ops/pool2d.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/support/leading_steps.h"

@@ -34,4 +34,19 @@ Graph fold_affine(Graph graph);
 // Fuses ReLU and its relatives into the operator before them.
 Graph fuse_clamps(Graph graph);
 
+// Turns large negative values added to or filled into scores into the mask of their softmax.
+Graph fuse_masks(Graph graph);
+
+// Finds layer and RMS norms that are spelled as means, squares and roots.
+Graph recognize_norms(Graph graph);
+
+// Gives a convolution or pool the padding before it, and a convolution the crop after it.
+Graph fold_padding(Graph graph);
+
+// Slices and reorders a layer's filters rather than its output's channels.
+Graph select_filters(Graph graph);
+
+// In a quantized graph, folds constant channels into biases and drops those that nothing reads.
+Graph fold_constant_channels(Graph graph);
+
 }  // namespace thimble

@@ -5,22 +5,43 @@
 namespace thimble {
 
 std::vector<Pass> simplify_passes(const PassOptions& options) {
-  std::vector<Pass> passes{
-      {"fold constants", fold_constants},
-      {"remove edge conversions", remove_edge_conversions},
+  std::vector<Pass> passes;
+  const auto add = [&](std::string name, Graph (*pass)(Graph)) {
+    passes.push_back({std::move(name), pass});
   };
-  if (options.nhwc_io) passes.push_back({"use NHWC ports", use_nhwc_ports});
-  // With the transposes gone, the layers that fuse stand next to each other.
-  passes.insert(passes.end(), {
-                                  {"choose layouts", choose_layouts},
-                                  {"share subexpressions", share_subexpressions},
-                                  {"merge pointwise", merge_pointwise},
-                                  {"fold affine", fold_affine},
-                                  {"fuse clamps", fuse_clamps},
-                              });
+  add("fold constants", fold_constants);
+  add("remove edge conversions", remove_edge_conversions);
+  if (options.nhwc_io) add("use NHWC ports", use_nhwc_ports);
+  add("share subexpressions", share_subexpressions);
+  add("merge pointwise", merge_pointwise);
+  add("fuse masks", fuse_masks);
+  add("fold padding", fold_padding);
+
+  // With the transposes gone, the layers that fuse stand next to each other. Each round of folding
+  // can remove a copy that kept others apart, so layouts are chosen again after it.
+  add("choose layouts", choose_layouts);
+  add("share subexpressions", share_subexpressions);
+  add("fold padding", fold_padding);
+  add("fold affine", fold_affine);
+  add("select filters", select_filters);
+
+  add("choose layouts", choose_layouts);
+  add("merge pointwise", merge_pointwise);
+  add("recognize norms", recognize_norms);
+  add("fold affine", fold_affine);
+  add("fuse clamps", fuse_clamps);
+  add("select filters", select_filters);
+
+  add("choose layouts", choose_layouts);
   return passes;
 }
 
-std::vector<Pass> integer_passes(const PassOptions& /*options*/) { return {}; }
+std::vector<Pass> integer_passes(const PassOptions& options) {
+  // The quantizer has removed the fake quantizations that stood between these layers.
+  std::vector<Pass> passes{{"fold padding", fold_padding}, {"fuse clamps", fuse_clamps}};
+  if (options.fold_constant_channels)
+    passes.push_back({"fold constant channels", fold_constant_channels});
+  return passes;
+}
 
 }  // namespace thimble
