@@ -3,6 +3,7 @@
 #include "compiler/driver/inspect.h"
 #include "compiler/driver/output_folder.h"
 #include "compiler/driver/run.h"
+#include "compiler/driver/validate_report.h"
 #include "compiler/report/profile_report.h"
 #include "compiler/report/summary.h"
 
@@ -42,9 +43,11 @@ Subcommand compile_command(Arguments& arguments) {
                   target_flag(arguments, true)};
   return {"compile", "Turn a model into a folder of source files", own + compile_flags(arguments),
           [&] {
-            const Files files = generate_files(compile(arguments.model, arguments.compile));
+            const Compilation compilation = compile(arguments.model, arguments.compile);
+            const Files files = generate_files(compilation);
             write_output_folder(arguments.folder, files);
-            fmt::print("{}", summarize_report(files.at("report.json")));
+            fmt::print("{}{}", summarize_report(files.at("report.json")),
+                       describe_widening(compilation, arguments.compile));
             return 0;
           }};
 }

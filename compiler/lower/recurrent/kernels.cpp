@@ -1,7 +1,249 @@
+// LSTM and GRU layers, as loops over their steps.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "compiler/lower/recurrent/helium_cell.h"
+#include "compiler/lower/recurrent/projections.h"
 #include "compiler/lower/registry.h"
+#include "compiler/ops/gru.h"
+#include "compiler/ops/lstm.h"
 
 namespace thimble {
+namespace {
 
-KernelList recurrent_kernels() { return {}; }
+// The operands of either operator.
+struct RecurrentLayer {
+  explicit RecurrentLayer(const Layer& lowered)
+      : layer(lowered),
+        lstm(lowered.node.as<Lstm>()),
+        gru(lowered.node.as<Gru>()),
+        states(lstm ? Lstm::kStates : Gru::kStates),
+        gates(lstm ? Lstm::kGates : Gru::kGates),
+        n(recurrent::sizes(lowered.graph.types(lowered.node.inputs))) {}
+
+  bool reverse() const { return lstm ? lstm->reverse : gru->reverse; }
+  bool resets_early() const { return gru && !gru->reset_after; }
+  // `side` is 0 for x and 1 for h. An LSTM's one bias counts as that of x.
+  Array weights(size_t side) const { return to_float(layer.constant(states + 1 + side).value()); }
+  std::optional<Array> bias(size_t side) const {
+    if (lstm && side == 1) return std::nullopt;
+    return to_float(layer.constant(states + 3 + side).value());
+  }
+  std::vector<int> passed_inputs() const { return lstm ? std::vector{0, 1, 2} : std::vector{0, 1}; }
+
+  const Layer& layer;
+  const Lstm* lstm;
+  const Gru* gru;
+  size_t states;
+  int64_t gates;
+  recurrent::Sizes n;
+};
+
+Array interpolation_table() {
+  const std::vector<int16_t>& points = recurrent::tanh_table();
+  std::vector<int32_t> entries;
+  for (size_t i = 0; i + 1 < points.size(); ++i) {
+    const auto value = static_cast<uint32_t>(recurrent::kOne + points[i]);
+    entries.push_back(static_cast<int32_t>(value << 16) + points[i + 1] - points[i]);
+  }
+  return table(entries);
+}
+
+class RecurrentLowering : RecurrentLayer {
+ public:
+  RecurrentLowering(const Layer& lowered, InstructionSet set)
+      : RecurrentLayer(lowered),
+        set_(set),
+        stride_(set == InstructionSet::Portable ? n.hidden
+                                                : round_up(n.hidden, kRecurrentRowGroup)),
+        from_x_(projection(0, layer.input().scale())),
+        from_h_(projection(1, state_scale(0))) {}
+
+  Lowering lower() {
+    if (layer.input().dtype == DType::Int16 && layer.input().zero_point() != 0) {
+      return Refusal{"needs a zero point of 0 at 16 bits"};
+    }
+    if (set_ == InstructionSet::Dsp &&
+        (rows(from_x_, 0, gates).can_saturate() || rows(from_h_, 0, gates).can_saturate())) {
+      return Refusal{"its gates can reach far past saturation"};
+    }
+    const auto [cell_type, cell_params] = cell();
+    const Fields params{{"steps", n.steps},
+                        {"batch", n.batch},
+                        {"inputs", n.input},
+                        {"hidden", n.hidden},
+                        {"stride", stride_},
+                        {"reverse", reverse()},
+                        {"x_zero_point", layer.input().zero_point()},
+                        {"from_x", packed(from_x_, 0, gates)},
+                        {"from_h", packed(from_h_, 0, resets_early() ? 2 : gates)},
+                        {"x_bias", biases(from_x_, 0, gates)},
+                        {"h_bias", lstm ? Value(Expression{"nullptr"}) : biases(from_h_, 0, gates)},
+                        {"cell", cell_params},
+                        {"h_first", loading(0)},
+                        {"h_last", storing(0, layer.output(1))},
+                        {"c_first", loading(states - 1)},
+                        {"c_last", storing(states - 1, layer.output(states))}};
+    const std::string type = fmt::format("scalar::recurrent::Layer<thimble::{}, thimble::{}>",
+                                         projection_type(set_), cell_type);
+    std::vector<std::string_view> operands;
+    for (size_t i = 0; i <= states; ++i) operands.push_back(c_type(layer.input(i).dtype));
+    for (size_t i = 0; i <= states; ++i) operands.push_back(c_type(layer.output(i).dtype));
+    return Kernel{
+        .header = set_ == InstructionSet::Armv6M ? "armv6m/recurrent.h" : "scalar/recurrent.h",
+        .function = fmt::format("scalar::recurrent::{}<thimble::{}, {}>", layer.node.op->name(),
+                                type, fmt::join(operands, ", ")),
+        .params_type = type,
+        .params = params,
+        .inputs = passed_inputs(),
+        .scratch_bytes =
+            4 * (2 * gates + 1) * stride_ + 2 * (round_up(n.hidden, 8) + round_up(n.input, 8)),
+        .cycles = (step_cycles_ + 7.0 * static_cast<double>(n.input) + 100) *
+                  static_cast<double>(n.steps * n.batch)};
+  }
+
+ private:
+  double state_scale(size_t state) const { return recurrent::state_scale(state, layer.input(1)); }
+
+  recurrent::Projection projection(size_t side, double vector_scale) const {
+    const std::optional<Array> offsets = bias(side);
+    return {weights(side), offsets ? offsets->values<float>() : std::span<const float>(),
+            vector_scale, n.hidden};
+  }
+
+  // The entries of gates [first, end), `width` to a row, with each gate padded to the stride.
+  template <typename T>
+  std::vector<T> padded(const std::vector<T>& values, int64_t first, int64_t end,
+                        int64_t width = 1) const {
+    std::vector<T> result((end - first) * stride_ * width);
+    for (int64_t gate = first; gate < end; ++gate) {
+      std::copy_n(&values[gate * n.hidden * width], n.hidden * width,
+                  &result[(gate - first) * stride_ * width]);
+    }
+    return result;
+  }
+
+  GateRows rows(const recurrent::Projection& from, int64_t first, int64_t end) const {
+    const bool bytes = &from == &from_x_ && layer.input().dtype == DType::Int8;
+    return {from.depth, from.shift, padded(from.weights, first, end, from.depth),
+            padded(from.multipliers, first, end), bytes ? UINT8_MAX : -INT16_MIN};
+  }
+
+  Value biases(const recurrent::Projection& from, int64_t first, int64_t end) const {
+    return table(padded(from.bias, first, end));
+  }
+
+  Fields packed(const recurrent::Projection& from, int64_t first, int64_t end) {
+    PackedProjection result = pack_projection(rows(from, first, end), set_);
+    step_cycles_ += result.cycles;
+    return std::move(result.params);
+  }
+
+  static Fields conversion(const TensorType& type, double factor) {
+    const auto rescale = recurrent::Rescale::from(factor);
+    return {{"zero_point", type.zero_point()},
+            {"multiplier", rescale.multiplier},
+            {"shift", rescale.shift}};
+  }
+  Fields loading(size_t state) const {
+    const TensorType& type = layer.input(1 + state);
+    return conversion(type, type.scale() / state_scale(state));
+  }
+  Fields storing(size_t state, const TensorType& type) const {
+    return conversion(type, state_scale(state) / type.scale());
+  }
+
+  std::pair<std::string, Fields> cell() {
+    const int headroom = recurrent::headroom(layer.input(1));
+    const int32_t limit = lstm ? lstm->cell_limit() : 0;
+    const auto units = static_cast<double>(n.hidden * gates);
+    if (set_ == InstructionSet::Helium && !resets_early()) {
+      step_cycles_ += 9.5 * units;
+      const CellShape shape{gates,
+                            n.hidden,
+                            stride_,
+                            headroom,
+                            limit,
+                            layer.output(),
+                            recurrent::Rescale::from(state_scale(0) / layer.output().scale())};
+      return {"scalar::recurrent::RoutineCell",
+              {{"table", interpolation_table()}, {"update", helium_cell(shape)}}};
+    }
+    step_cycles_ += (layer.target.set >= InstructionSet::Dsp ? 45 : 95) * units;
+    Fields fields{{"gates", Fields{{"table", interpolation_table()},
+                                   {"headroom", headroom},
+                                   {"output", storing(0, layer.output())}}}};
+    if (lstm) {
+      fields.push_back({"limit", limit});
+      return {"scalar::recurrent::LstmCell", fields};
+    }
+    if (!resets_early()) return {"scalar::recurrent::GruCell", fields};
+    fields.push_back({"from_reset", packed(from_h_, 2, gates)});
+    fields.push_back({"bias", biases(from_h_, 2, gates)});
+    return {fmt::format("scalar::recurrent::EarlyResetGruCell<thimble::{}>", projection_type(set_)),
+            fields};
+  }
+
+  InstructionSet set_;
+  int64_t stride_;
+  recurrent::Projection from_x_;
+  recurrent::Projection from_h_;
+  double step_cycles_ = 0;
+};
+
+Lowering lower_float_recurrent(const Layer& layer) {
+  const RecurrentLayer r(layer);
+  for (size_t i = r.states + 1; i < layer.node.inputs.size(); ++i) {
+    if (!layer.constant(i)) return Refusal{"needs constant weights"};
+  }
+  const auto side = [&](size_t index) {
+    const std::optional<Array> bias = r.bias(index);
+    return Fields{{"depth", index == 0 ? r.n.input : r.n.hidden},
+                  {"weights", r.weights(index)},
+                  {"bias", bias ? Value(*bias) : Value(Expression{"nullptr"})}};
+  };
+  const bool clips = r.lstm && r.lstm->cell_clip > 0;
+  return Kernel{
+      .header = "scalar/float_recurrent.h",
+      .function = fmt::format("scalar::float_{}", layer.node.op->name()),
+      .params_type = "scalar::FloatRecurrent",
+      .params = {{"steps", r.n.steps},
+                 {"batch", r.n.batch},
+                 {"reverse", r.reverse()},
+                 {"from_x", side(0)},
+                 {"from_h", side(1)},
+                 {"cell_limit", clips ? r.lstm->cell_clip : std::numeric_limits<float>::max()},
+                 {"reset_after", !r.resets_early()}},
+      .inputs = r.passed_inputs(),
+      .scratch_bytes = r.gru ? std::optional(4 * r.n.hidden) : std::nullopt,
+      .cycles = 14 * static_cast<double>(layer.graph.macs(layer.node))};
+}
+
+KernelDescriptor recurrent_descriptor(const std::string& prefix, InstructionSet set,
+                                      std::string accepts) {
+  return {.name = prefix + ".recurrent",
+          .ops = {"lstm", "gru"},
+          .set = set,
+          .accepts = std::move(accepts),
+          .lower =
+              [set](const Layer& layer) {
+                return layer.output().is_float() ? lower_float_recurrent(layer)
+                                                 : RecurrentLowering(layer, set).lower();
+              },
+          .takes_float = set == InstructionSet::Portable};
+}
+
+}  // namespace
+
+KernelList recurrent_kernels() {
+  const std::string any = "any shape; each operand int8 or int16";
+  return {recurrent_descriptor("scalar", InstructionSet::Portable, any + ", or all float"),
+          recurrent_descriptor("armv6m", InstructionSet::Armv6M, any),
+          recurrent_descriptor("dsp", InstructionSet::Dsp, any + "; gates within about 8,000"),
+          recurrent_descriptor("helium", InstructionSet::Helium, any)};
+}
 
 }  // namespace thimble
