@@ -7,7 +7,7 @@
 namespace thimble {
 namespace {
 
-// r0 scratch, r1 the table, r2 y, r9 h, r10 one, r11 y's zero point, r12 its multiplier.
+// r0 scratch and then h, r1 the table, r2 y, r10 one, r11 y's zero point, r12 its multiplier.
 // LSTM: r3-r6 the gates, r7 c, r8 its limit. GRU: r3-r5 the gates from x, r6-r8 those from h.
 // q0 the argument of a function, q1-q2 its temporaries, q3-q5 results; q6 and q7 are constants.
 class HeliumCellWriter {
@@ -19,7 +19,7 @@ class HeliumCellWriter {
     a_("push {{r4-r11, lr}}");
     a_("vpush {{d8-d15}}");
     for (int i = 0; i < (lstm ? 5 : 6); ++i) point(3 + i, (lstm ? cell_.gates : 0) + i);
-    point(9, 2 * cell_.gates + 1);
+    point(0, 2 * cell_.gates + 1);
     if (lstm) load_word(a_, "r8", cell_.limit);
     load_word(a_, "r10", 6 * recurrent::kOne);
     a_("vdup.32 q7, r10");
@@ -44,8 +44,8 @@ class HeliumCellWriter {
 
  private:
   void point(int reg, int64_t strides) {
-    load_word(a_, fmt::format("r{}", reg), 4 * strides * cell_.stride);
-    a_("add r{0}, r{0}, r0", reg);
+    load_word(a_, "lr", 4 * strides * cell_.stride);
+    a_("add r{}, r0, lr", reg);
   }
 
   void next(int vector, int pointer) { a_("vldrw.u32 q{}, [r{}], #16", vector, pointer); }
@@ -105,7 +105,7 @@ class HeliumCellWriter {
     next(0, 5);
     a_("vadd.i32 q0, q0, q4");
     tanh(5);
-    a_("vldrh.s32 q3, [r9]");
+    a_("vldrh.s32 q3, [r0]");
     if (cell_.headroom > 0) a_("vshl.i32 q3, q3, #{}", cell_.headroom);
     a_("vsub.i32 q3, q3, q5");
     gate(1);
@@ -117,7 +117,7 @@ class HeliumCellWriter {
     if (cell_.headroom > 0) a_("vrshr.s32 q4, q4, #{}", cell_.headroom);
     a_("vqmovnb.s32 q4, q4");
     a_("vmovlb.s16 q4, q4");
-    a_("vstrh.32 q4, [r9], #8");
+    a_("vstrh.32 q4, [r0], #8");
     if (cell_.to_output.shift > 0) a_("vqshl.s32 q4, q4, #{}", cell_.to_output.shift);
     a_("vqrdmulh.s32 q4, q4, r12");
     a_("vadd.i32 q4, q4, r11");
