@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "compiler/ops/batch_matmul.h"
 #include "tests/support/kernel_harness.h"
 
 namespace thimble::testing {
@@ -96,6 +97,41 @@ TEST(HeliumMatrix, DepthwiseMatchesTheReference) {
   for (const int64_t size : {5, 7}) add({{1, 8, 9, 20}, 0, same_window({1, 8, 9}, size, 1)}, 1);
   add({{1, 30, 1, 40}, 0, {{15}, {}}}, 1);
   check_on_helium("helium.depthwise", layers);
+}
+
+TEST(HeliumMatrix, SumsOfMoreThan32BitsMatchTheReference) {
+  Random random(5);
+  std::vector<TestLayer> layers;
+  for (const Clamp clamp : {Clamp{}, Clamp{.min = 0}, Clamp{-0.25F, 0.5F}}) {
+    layers.push_back(linear_layer(random, {3, random.integer(1200, 1216)}, random.integer(1, 9),
+                                  clamp, DType::Int16));
+  }
+  const Shape input{1, 3, 4, 300};
+  layers.push_back(conv_layer(random, {input, 6, same_window(input, 3, 1), 2, {}, DType::Int16}));
+  check_on_helium("helium.", layers);
+}
+
+TEST(HeliumMatrix, BatchMatmulMatchesTheReference) {
+  Random random(6);
+  std::vector<TestLayer> layers;
+  for (const int64_t depth : {1, 5, 8, 12, 16, 20, 27, 32, 64, 65, 80, 107, 300}) {
+    for (const bool b_transposed : {false, true, random.chance(0.5F)}) {
+      BatchMatmul op;
+      op.b_transposed = b_transposed;
+      op.alpha = random.pick({1.0F, 0.125F, -2.0F});
+      op.clamp = random.chance(0.3F) ? random_clamp(random) : Clamp{};
+      const DType dtype = random.pick({DType::Int8, DType::Int8, DType::Int8, DType::Int16});
+      const int64_t columns = random.integer(1, random.pick({4, 20, 70}));
+      const int64_t batches = random.pick({1, 2});
+      const Shape a{random.pick({1, 2}), random.integer(1, 8), depth};
+      const Shape b =
+          b_transposed ? Shape{batches, columns, depth} : Shape{batches, depth, columns};
+      layers.push_back(make_layer(
+          make_op(op),
+          {{random.activations(a, dtype)}, {random.activations(b, dtype), random.chance(0.1F)}}));
+    }
+  }
+  check_on_helium("helium.batch_matmul", layers);
 }
 
 TEST(HeliumMatrix, TransposedConvMatchesTheReference) {

@@ -1,5 +1,6 @@
 // Convolutions that are matrix products.
 
+#include <memory>
 #include <numeric>
 
 #include "compiler/lower/matrix/helium/convolutions.h"
@@ -115,6 +116,11 @@ std::pair<Routine, double> copy_columns(const Pieces& pieces) {
   return {{"copy_columns", "helium::CopyColumns", code.text()}, cycles};
 }
 
+std::unique_ptr<Gemm> make_gemm(const GemmShape& shape, const Convolution& conv) {
+  if (!sums_fit(conv)) return std::make_unique<WideGemm>(shape, conv);
+  return std::make_unique<TiledGemm>(shape, Finish(conv));
+}
+
 bool reads_padding(const WindowAxis& axis, int64_t input, int64_t output) {
   return axis.pad_before != 0 || axis.tap(output - 1, axis.size - 1) >= input;
 }
@@ -143,27 +149,27 @@ Lowering direct_convolution(const PlacedConvolution& conv) {
       width * shape.input_stride == row_step && width * shape.output_stride == conv.row_stride;
   if (joins_rows) shape.runs = {conv.output_pixels(), width};
   if (joins_rows && conv.output_height > 1) shape.runs.push_back(2 * width);
-  const Gemm gemm(shape, Finish(conv));
+  const auto gemm = make_gemm(shape, conv);
   PackedStream stream;
-  gemm.pack(stream, 0, [&](int64_t channel, int64_t k) { return conv.filter(channel)[k]; });
+  gemm->pack(stream, 0, [&](int64_t channel, int64_t k) { return conv.filter(channel)[k]; });
 
   const int64_t calls = joins_rows ? 1 : conv.output_height;
-  const int64_t tile = gemm.tile_pixels();
+  const int64_t tile = gemm->tile_pixels;
   return Kernel{
       .header = "helium/conv2d.h",
       .params_type = "helium::DirectConv",
-      .params = {{"gemm", gemm.routine()},
+      .params = {{"gemm", gemm->routine()},
                  {"stream", stream.array()},
                  {"width", width},
                  {"input_row_step", joins_rows ? 0 : row_step},
                  {"output_row_bytes", conv.row_stride}},
-      .scratch_bytes = gemm.scratch_bytes(),
-      .rows_per_pass = gemm.has_one_block() || !joins_rows ? 1 : tile / std::gcd(width, tile),
-      .in_place = conv.is_pointwise() && gemm.has_one_block(),
-      .cycles = static_cast<double>(calls) * (gemm.cycles(shape.runs[0]) + 20),
+      .scratch_bytes = gemm->scratch_bytes,
+      .rows_per_pass = gemm->reads_first || !joins_rows ? 1 : tile / std::gcd(width, tile),
+      .in_place = conv.is_pointwise() && gemm->reads_first,
+      .cycles = static_cast<double>(calls) * (gemm->cycles(shape.runs[0]) + 20),
       // A call that ends in a small tile gets less done for each load.
-      .cycles_per_call = 30 + gemm.cycles(width) -
-                         gemm.cycles(shape.runs[0]) * static_cast<double>(width) /
+      .cycles_per_call = 30 + gemm->cycles(width) -
+                         gemm->cycles(shape.runs[0]) * static_cast<double>(width) /
                              static_cast<double>(shape.runs[0]),
   };
 }
@@ -177,17 +183,17 @@ Lowering staged_convolution(const PlacedConvolution& conv) {
   Sweep sweep(conv);
   sweep.cut((kDenseScratchBytes - 12 * std::min<int64_t>(outputs, 128) - 32) / column_bytes, 3);
 
-  const Gemm gemm({.dtype = conv.dtype,
-                   .depth = conv.depth(),
-                   .channels = outputs,
-                   .input_stride = sweep.advance * column_bytes,
-                   .output_stride = sweep.pixel_step,
-                   .runs = sweep.runs(),
-                   .total_pixels = conv.output_pixels() * conv.groups},
-                  Finish(conv));
+  const auto gemm = make_gemm({.dtype = conv.dtype,
+                               .depth = conv.depth(),
+                               .channels = outputs,
+                               .input_stride = sweep.advance * column_bytes,
+                               .output_stride = sweep.pixel_step,
+                               .runs = sweep.runs(),
+                               .total_pixels = conv.output_pixels() * conv.groups},
+                              conv);
   PackedStream stream;
   for (int64_t group = 0; group < conv.groups; ++group) {
-    gemm.pack(stream, group * outputs, [&](int64_t channel, int64_t k) {
+    gemm->pack(stream, group * outputs, [&](int64_t channel, int64_t k) {
       const int64_t tap = k / inputs;
       return conv.filter(channel)[(tap % y.size * x.size + tap / y.size) * inputs + k % inputs];
     });
@@ -201,21 +207,21 @@ Lowering staged_convolution(const PlacedConvolution& conv) {
 
   double cycles = 0;
   for (const Strip& strip : sweep.strips)
-    cycles += 80 + static_cast<double>(y.size) * tap_cycles + gemm.cycles(strip.pixels);
+    cycles += 80 + static_cast<double>(y.size) * tap_cycles + gemm->cycles(strip.pixels);
   return Kernel{
       .header = "helium/conv2d.h",
       .params_type = "helium::StagedConv",
       .params = {{"sweep", sweep.fields(column_bytes)},
                  {"copy", copy},
-                 {"gemm", gemm.routine()},
+                 {"gemm", gemm->routine()},
                  {"stream", stream.array()},
-                 {"sums_bytes", gemm.scratch_bytes()},
+                 {"sums_bytes", gemm->scratch_bytes},
                  {"piece_bytes", inputs * element},
                  {"groups", conv.groups},
                  {"group_output_bytes", outputs * element},
                  {"group_stream_bytes", stream.size() / conv.groups}},
       .scratch_bytes =
-          gemm.scratch_bytes() + sweep.columns_for(sweep.strips[0].pixels) * column_bytes,
+          gemm->scratch_bytes + sweep.columns_for(sweep.strips[0].pixels) * column_bytes,
       .rows_per_pass = conv.groups == 1 ? 1 : sweep.merged_rows(),
       .cycles = sweep.passes() * (40 + static_cast<double>(conv.groups) * cycles),
       .cycles_per_call = 80,

@@ -317,6 +317,7 @@ class Depthwise {
 Lowering depthwise_convolution(const PlacedConvolution& conv) {
   if (!conv.is_depthwise() || 4 * conv.input_channels % conv.output_channels != 0)
     return Refusal{"needs a depthwise layer with a multiplier of 1, 2 or 4"};
+  if (!sums_fit(conv)) return Refusal{"needs sums that fit in 32 bits"};
   const Finish finish(conv);
   std::optional<Kernel> best;
   for (const int64_t block : {64, 32, 16, 8}) {

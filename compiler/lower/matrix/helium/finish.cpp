@@ -93,6 +93,11 @@ void Finish::pack(PackedStream& stream, int64_t first, int64_t channels) const {
   }
 }
 
+int64_t Finish::bias_position(int64_t channel) const {
+  const int64_t half = uniform_ ? 16 : 36 + (shifts_left_ ? 4 : 0) + (guards_ ? 4 : 0);
+  return round_up(4 * std::ssize(scalars_), 8) + (channel / kGroup * 2 + channel % 2) * half;
+}
+
 // q0-q2  a pixel's even channels, and then its 8 outputs     r2            output
 // q3-q4  odd channels                                        r9, r10, r12  sums
 // q5-q7  bias, mantissas, shifts                             r0, r3-r6, r8 scalars
@@ -103,6 +108,7 @@ class Finish::Writer {
 
   void write() {
     load_scalars();
+    if (tile_.terms_slot) load_terms();
     // A lone pixel needs two groups at a time to cover the latencies.
     const int64_t width = tile_.pixels == 1 && tile_.row.channels >= 8 * kGroup ? 2 : 1;
     const int64_t passes = tile_.row.channels / (kGroup * width);
@@ -122,6 +128,14 @@ class Finish::Writer {
     for (int64_t i = 0; i < count; i += 2)
       code_("ldrd {}, {}, {}", kNames[i], kNames[i + 1], stream_.at(4 * i, kPairReach));
     stream_.rebase(round_up(4 * count, 8));
+  }
+
+  static constexpr const char* kTerms[] = {"r10", "r12", "r8"};
+  void load_terms() {
+    THIMBLE_ASSERT(tile_.row.channels <= kMostChannelsWithTerms);
+    code_("ldr r2, [sp, #{}]", *tile_.terms_slot);
+    for (int64_t pixel = 0; pixel < tile_.pixels; ++pixel) code_("ldr {}, [r2], #4", kTerms[pixel]);
+    code_("str r2, [sp, #{}]", *tile_.terms_slot);
   }
 
   int64_t sum_position(int64_t pixel, int64_t parity) const {
@@ -165,6 +179,7 @@ class Finish::Writer {
           const int64_t value = parity == 0 ? outputs : 3 + odd_turn_++ % 2;
           code_("vldrw.32 q{}, {}", value,
                 sums_[pixel % std::ssize(sums_)].at(sum_position(pixel, parity), kWordReach));
+          if (tile_.terms_slot) code_("vadd.i32 q{0}, q{0}, {1}", value, kTerms[pixel]);
           const int64_t after = rescale(value, read, parity == 0 && pixel == 0);
           narrow(outputs, value, parity);
           if (parity == 1) store(outputs, pixel, channels < kGroup);

@@ -2,7 +2,7 @@
 
 // The second half of every Helium matrix kernel: from 32-bit sums in scratch to outputs.
 
-#include <span>
+#include <optional>
 #include <vector>
 
 #include "compiler/lower/matrix/convolution.h"
@@ -42,12 +42,21 @@ class Finish {
   // Appends the constants that write() loads for these channels.
   void pack(PackedStream& stream, int64_t first, int64_t channels) const;
 
+  // Where the bias of a group's first channel, or of its second, is among them.
+  int64_t bias_position(int64_t channel) const;
+
+  // Terms for each pixel take what registers are left.
+  static constexpr int64_t kMostChannelsWithTerms = 48;
+  int64_t most_pixels_with_terms() const { return scalars_.size() < 6 ? 3 : 2; }
+
   struct Tile {
     SumRow row;
     int64_t pixels;
     int64_t output_stride;  // bytes from pixel to pixel
     int64_t sums_slot;      // the word of the frame that holds the address of the sums
     int64_t sums_offset;    // from that address
+    // The word that points at a term for each pixel, and is moved past them.
+    std::optional<int64_t> terms_slot;
   };
   // r11 is the first output, and r1 is kept too. `stream` is a low register whose position 0 is at
   // the constants; it returns with position 0 after them.

@@ -1,8 +1,7 @@
 #pragma once
 
 // The routine behind every Helium kernel but the depthwise one: each of a run of pixels, a vector
-// of `depth` inputs, times a matrix. Up to three pixels meet two filters at a time, which leaves
-// five loads for six multiplies, so the multiplier never waits.
+// of `depth` inputs, times a matrix.
 
 #include <functional>
 #include <vector>
@@ -21,6 +20,29 @@ struct GemmShape {
   // The pixels of a call: the usual number first, then others, enough to show every remainder.
   std::vector<int64_t> runs;
   int64_t total_pixels;
+  // A word for each pixel is added to its sums. They follow the routine's own scratch.
+  bool pixel_terms = false;
+  // The chunks of two filters alternate in the stream, even for a lone pixel.
+  bool in_pairs = false;
+};
+
+class Gemm {
+ public:
+  virtual ~Gemm() = default;
+
+  // Appends the stream that the routine reads for channels from `first` on.
+  using Weight = std::function<int8_t(int64_t channel, int64_t k)>;
+  virtual void pack(PackedStream& stream, int64_t first, const Weight& weight) const = 0;
+
+  Routine routine() const { return {"gemm", "helium::Gemm", text}; }
+  double cycles(int64_t pixels) const { return 50 + tiles.cycles(pixels); }
+
+  std::string text;
+  TileLoop tiles;
+  int64_t tile_pixels = 1;
+  int64_t scratch_bytes = 0;
+  // A tile's inputs are all read before any of its outputs is written.
+  bool reads_first = false;
 };
 
 // What one multiply takes of a pixel and of a filter.
@@ -30,20 +52,15 @@ struct Chunk {
   int64_t fresh;  // the first element that no earlier chunk had
 };
 
-class Gemm {
+std::vector<Chunk> split_depth(DType dtype, int64_t depth);
+
+// With 32-bit sums. Up to three pixels meet two filters at a time, which leaves five loads for six
+// multiplies, so the multiplier never waits.
+class TiledGemm final : public Gemm {
  public:
-  Gemm(const GemmShape& shape, Finish finish);
+  TiledGemm(const GemmShape& shape, Finish finish);
 
-  // Appends the stream that the routine reads for channels from `first` on.
-  using Weight = std::function<int8_t(int64_t channel, int64_t k)>;
-  void pack(PackedStream& stream, int64_t first, const Weight& weight) const;
-
-  Routine routine() const { return {"gemm", "helium::Gemm", text_}; }
-  int64_t scratch_bytes() const;
-  double cycles(int64_t pixels) const { return overhead_ + tiles_.cycles(pixels); }
-  int64_t tile_pixels() const { return tile_pixels_; }
-  // If so, a tile's inputs are all read before any of its outputs is written.
-  bool has_one_block() const { return blocks_.count() == 1; }
+  void pack(PackedStream& stream, int64_t first, const Weight& weight) const override;
 
  private:
   void write_tile(Code& code, int64_t pixels, int64_t stream_slot) const;
@@ -52,11 +69,26 @@ class Gemm {
   Finish finish_;
   std::vector<Chunk> chunks_;
   ChannelBlocks blocks_;
-  int64_t tile_pixels_;
   int64_t tile_channels_;
-  std::string text_;
-  TileLoop tiles_;
-  double overhead_ = 0;
+};
+
+// For 16-bit inputs whose sums need 64 bits.
+class WideGemm final : public Gemm {
+ public:
+  WideGemm(const GemmShape& shape, const Convolution& conv);
+  // Its stream is a plain [channels][depth] matrix of 16-bit values, and it has no bias.
+  WideGemm(const GemmShape& shape, Multiplier multiplier, CodeRange clamp);
+
+  void pack(PackedStream& stream, int64_t first, const Weight& weight) const override;
+
+ private:
+  void write();
+  void write_channels(Code& code, int64_t count) const;
+
+  GemmShape shape_;
+  CodeRange clamp_;
+  std::vector<int64_t> bias_;
+  std::vector<Multiplier> multipliers_;
 };
 
 }  // namespace thimble::helium

@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include "compiler/lower/matrix/helium/batch_matmul.h"
 #include "compiler/lower/matrix/helium/convolutions.h"
-#include "compiler/lower/matrix/helium/finish.h"
 #include "compiler/lower/registry.h"
 #include "compiler/ops/transposed_conv2d.h"
 
@@ -86,7 +86,7 @@ Lowering by_phases(const PlacedConvolution& conv, Method method) {
 std::function<Lowering(const Layer&)> lower_by(Method method) {
   return [method](const Layer& layer) -> Lowering {
     const PlacedConvolution conv(layer);
-    if (!sums_fit(conv)) return Refusal{"needs sums that fit in 32 bits"};
+
     Lowering lowering = layer.node.as<TransposedConv2d>() ? by_phases(conv, method) : method(conv);
     if (auto* kernel = std::get_if<Kernel>(&lowering)) {
       kernel->function = "helium::convolve";
@@ -120,6 +120,11 @@ KernelList helium_kernels() {
        .set = InstructionSet::Helium,
        .accepts = "int8 or int16; a depth multiplier of 1, 2 or 4; windows up to about 11x11",
        .lower = helium::lower_by(helium::depthwise_convolution)},
+      {.name = "helium.batch_matmul",
+       .ops = {"batch_matmul"},
+       .set = InstructionSet::Helium,
+       .accepts = "int8 or int16; either orientation",
+       .lower = helium::lower_batch_matmul},
   };
 }
 

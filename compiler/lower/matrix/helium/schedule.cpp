@@ -97,7 +97,7 @@ Instruction::Instruction(std::string source) : text(std::move(source)) {
     return starts_with_any(text, prefixes);
   };
   const std::vector<uint32_t> named = registers_in(text.substr(text.find(' ')));
-  const size_t written = is({"vst", "str", "vctp"}) ? 0 : is({"ldrd"}) ? 2 : 1;
+  const size_t written = is({"vst", "str", "vctp"}) ? 0 : is({"ldrd", "vmlalv"}) ? 2 : 1;
   for (size_t i = 0; i < named.size(); ++i) (i < written ? results : reads) |= named[i];
   if (is({"vmla.", "vqdmlah", "vsli", "vqmov", "vrshl", "vpsel"})) reads |= results;
   if (is({"vctp"})) results = kPredicateBit;

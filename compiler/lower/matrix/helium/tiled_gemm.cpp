@@ -1,6 +1,6 @@
-#include "compiler/lower/matrix/helium/gemm.h"
-
 #include <algorithm>
+
+#include "compiler/lower/matrix/helium/gemm.h"
 
 namespace thimble::helium {
 namespace {
@@ -9,19 +9,11 @@ namespace {
 constexpr int64_t kPixelsSlot = 0;
 constexpr int64_t kSumsSlot = 4;
 constexpr int64_t kBlocksSlot = 8;
-constexpr int64_t kGemmFrameBytes = 12;
+constexpr int64_t kTermsSlot = 12;
+constexpr int64_t kGemmFrameBytes = 20;
 
 // Room for the store that a pipelined loop makes before it has a result.
 constexpr int64_t kSumsOffset = 8;
-
-std::vector<Chunk> split_depth(const GemmShape& shape) {
-  std::vector<Chunk> chunks;
-  for (int64_t done = 0; done < shape.depth; done += chunks.back().lanes) {
-    const int64_t lanes = shape.dtype == DType::Int8 && shape.depth - done > 8 ? 16 : 8;
-    chunks.push_back({std::max<int64_t>(0, std::min(done, shape.depth - lanes)), lanes, done});
-  }
-  return chunks;
-}
 
 // Sums for `pixels` pixels and `count` times `channels` filters. Every register is loaded for its
 // next use just after its last one, also across the end of a loop.
@@ -176,34 +168,52 @@ class Products {
 
 }  // namespace
 
-Gemm::Gemm(const GemmShape& shape, Finish finish)
+std::vector<Chunk> split_depth(DType dtype, int64_t depth) {
+  std::vector<Chunk> chunks;
+  for (int64_t done = 0; done < depth; done += chunks.back().lanes) {
+    const int64_t lanes = dtype == DType::Int8 && depth - done > 8 ? 16 : 8;
+    chunks.push_back({std::max<int64_t>(0, std::min(done, depth - lanes)), lanes, done});
+  }
+  return chunks;
+}
+
+TiledGemm::TiledGemm(const GemmShape& shape, Finish finish)
     : shape_(shape),
       finish_(std::move(finish)),
-      chunks_(split_depth(shape)),
-      blocks_(ChannelBlocks::split(shape.channels, 128)),
-      tile_pixels_(shape.runs[0] == 4 ? 2 : std::min<int64_t>(3, shape.runs[0])),
-      tile_channels_(std::min<int64_t>(tile_pixels_ == 1 ? 6 : 2, SumRow{blocks_.size}.slots())) {
+      chunks_(split_depth(shape.dtype, shape.depth)),
+      blocks_(ChannelBlocks::split(shape.channels, 128)) {
+  const SumRow row{blocks_.size};
+  tile_pixels = shape.runs[0] == 4 ? 2 : std::min<int64_t>(3, shape.runs[0]);
+  if (shape.pixel_terms) tile_pixels = std::min(tile_pixels, finish_.most_pixels_with_terms());
+  tile_channels_ = std::min<int64_t>(tile_pixels == 1 && !shape.in_pairs ? 6 : 2, row.slots());
+  // A row's last vector may reach two slots past it.
+  scratch_bytes = round_up(kSumsOffset + tile_pixels * row.bytes() + 8, 16);
+  reads_first = blocks_.count() == 1;
+
   Code code;
   const int64_t stream_slot = code.enter(kGemmFrameBytes);
   code("mov r11, r1");
   code("mov r1, r0");
   code("strd r2, r3, [sp, #{}]", kPixelsSlot);
-  overhead_ = 2 * code.cycles() + 10;
-  tiles_ = TileLoop(code, kPixelsSlot, tile_sizes(tile_pixels_, shape.runs),
-                    [&](int64_t pixels) { write_tile(code, pixels, stream_slot); });
+  if (shape.pixel_terms) {
+    code.add("r3", "r3", scratch_bytes);
+    code("str r3, [sp, #{}]", kTermsSlot);
+  }
+  tiles = TileLoop(code, kPixelsSlot, tile_sizes(tile_pixels, shape.runs),
+                   [&](int64_t pixels) { write_tile(code, pixels, stream_slot); });
   code.leave();
-  text_ = code.text();
+  text = code.text();
 }
 
 // r1 and r11 are the tile's first input and output.
-void Gemm::write_tile(Code& code, int64_t pixels, int64_t stream_slot) const {
+void TiledGemm::write_tile(Code& code, int64_t pixels, int64_t stream_slot) const {
   const SumRow row{blocks_.size};
   const int64_t element = byte_size(shape_.dtype);
   // An inner loop over the depth costs about 8 cycles a tile; unrolling it must earn its flash.
   constexpr int64_t kCyclesPerByte = 6;
   const int64_t run = shape_.runs[0];
   const int64_t uses = shape_.total_pixels / run *
-                       (pixels == tile_pixels_ ? run / pixels : run % tile_pixels_ / pixels);
+                       (pixels == tile_pixels ? run / pixels : run % tile_pixels / pixels);
   const int64_t bytes =
       4 * std::ssize(chunks_) * (pixels * tile_channels_ + pixels + tile_channels_);
   const bool unrolled =
@@ -216,8 +226,10 @@ void Gemm::write_tile(Code& code, int64_t pixels, int64_t stream_slot) const {
     Cursor stream(code, "r7");
     Products(code, stream, shape_, chunks_, row, pixels, unrolled).write(tile_channels_);
     code.fence();
-    finish_.write(code, stream, {row, pixels, shape_.output_stride, kSumsSlot, kSumsOffset});
-    if (has_one_block()) return;
+    finish_.write(code, stream,
+                  {row, pixels, shape_.output_stride, kSumsSlot, kSumsOffset,
+                   shape_.pixel_terms ? std::optional(kTermsSlot) : std::nullopt});
+    if (reads_first) return;
     stream.move_to(0);
     code.add("r11", "r11", blocks_.size * element);
     if (overlap == 0) return;
@@ -229,10 +241,10 @@ void Gemm::write_tile(Code& code, int64_t pixels, int64_t stream_slot) const {
   });
   code.add("r1", "r1", pixels * shape_.input_stride);
   code.add("r11", "r11",
-           pixels * shape_.output_stride - (has_one_block() ? 0 : shape_.channels * element));
+           pixels * shape_.output_stride - (reads_first ? 0 : shape_.channels * element));
 }
 
-void Gemm::pack(PackedStream& stream, int64_t first, const Weight& weight) const {
+void TiledGemm::pack(PackedStream& stream, int64_t first, const Weight& weight) const {
   const SumRow row{blocks_.size};
   for (int64_t block = 0; block < blocks_.count(); ++block) {
     const int64_t base = first + blocks_.first(block);
@@ -249,11 +261,6 @@ void Gemm::pack(PackedStream& stream, int64_t first, const Weight& weight) const
     }
     finish_.pack(stream, base, blocks_.size);
   }
-}
-
-int64_t Gemm::scratch_bytes() const {
-  // A row's last vector may reach two slots past it.
-  return round_up(kSumsOffset + tile_pixels_ * SumRow{blocks_.size}.bytes() + 8, 16);
 }
 
 }  // namespace thimble::helium
