@@ -192,7 +192,7 @@ Converters activation_converters() {
          const double unit = std::pow(10.0, c.number("decimals", 0));
          f.affine(f.of(Round, f.affine(kX, unit)), 1 / unit);
        })},
-      {"rrelu rrelu_with_noise", formula(randomized_relu)},
+      {"rrelu rrelu_with_noise rrelu_with_noise_functional", formula(randomized_relu)},
       {"selu", formula([](Formula& f, Call&) { exponential_unit(f, 1.6732632F, 1.0507010F, 1); })},
       {"sinh", formula([](Formula& f, Call&) { hyperbolic(f, -1); })},
       {"softplus", formula(softplus)},

@@ -174,6 +174,21 @@ Convert comparison(Relation kind, Relation mirrored) {
   };
 }
 
+// No quantized value is NaN, so only a constant can hold one.
+Results is_nan(Call& c) {
+  Builder& b = c.builder();
+  const TensorId x = c.self();
+  return b.value(x) ? compare(b, Relation::NotEqual, x, x) : filled(b, DType::Bool, b.shape(x), 0);
+}
+
+Convert magnitude_to_infinity(Relation kind) {
+  return [kind](Call& c) {
+    Builder& b = c.builder();
+    const TensorId magnitude = pointwise(b, c.real("self"), Function::Abs);
+    return compare(b, kind, magnitude, filled(b, DType::Float32, {}, kUnbounded));
+  };
+}
+
 TensorId truth(Call& c, std::string_view name, bool bitwise) {
   if (bitwise && c.result_dtype() != DType::Bool) {
     user_error("it works on the bits of integers; only bool tensors are supported");
@@ -236,6 +251,9 @@ Converters arithmetic_converters() {
       {"eq", comparison(Equal, Equal)},
       {"ge greater_equal", comparison(GreaterEqual, LessEqual)},
       {"gt greater", comparison(Greater, Less)},
+      {"isfinite", magnitude_to_infinity(Less)},
+      {"isinf", magnitude_to_infinity(Equal)},
+      {"isnan", is_nan},
       {"le less_equal", comparison(LessEqual, GreaterEqual)},
       {"lt less", comparison(Less, Greater)},
       {"ne not_equal", comparison(NotEqual, NotEqual)},

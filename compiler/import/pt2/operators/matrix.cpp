@@ -73,12 +73,26 @@ Results tensordot(Call& c) {
   return compose::einsum(b, left + "," + right, operands);  // the free labels are in order
 }
 
-Results bilinear(Call& c) {
+TensorId bilinear_form(Call& c, std::string_view left, std::string_view weights,
+                       std::string_view right) {
   Builder& b = c.builder();
-  const std::vector<TensorId> first{factor(c, "input1"), factor(c, "weight")};
-  const TensorId half = compose::einsum(b, "...i,oij->...oj", first);
-  const TensorId product = compose::einsum(b, "...oj,...j->...o", {half, factor(c, "input2")});
-  return c.has("bias") ? binary(b, Binary::Kind::Add, product, c.real("bias")) : product;
+  const TensorId half =
+      compose::einsum(b, "...i,oij->...oj", {factor(c, left), factor(c, weights)});
+  return compose::einsum(b, "...oj,...j->...o", {half, factor(c, right)});
+}
+
+Results bilinear(Call& c) {
+  const TensorId product = bilinear_form(c, "input1", "weight", "input2");
+  return c.has("bias") ? binary(c.builder(), Binary::Kind::Add, product, c.real("bias")) : product;
+}
+
+Results trilinear(Call& c) {
+  if (c.integers("expand1") != Integers{1, 3} || c.integers("expand2") != Integers{0} ||
+      c.integers("expand3") != Integers{1, 2} || c.integers("sumdim") != Integers{2, 3}) {
+    user_error("only the form that nn.Bilinear decomposes into is supported");
+  }
+  c.accept({"unroll_dim"});
+  return bilinear_form(c, "i1", "i2", "i3");
 }
 
 // Grouped-query attention: each head of x serves several of the query's.
@@ -126,6 +140,7 @@ Results attention(Call& c) {
 
 Converters matrix_converters() {
   return {
+      {"_trilinear", trilinear},
       {"addmm", add_to_product("mat1", "mat2")},
       {"addmv", add_to_product("mat", "vec")},
       {"baddbmm", add_to_product("batch1", "batch2")},

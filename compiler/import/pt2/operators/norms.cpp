@@ -101,6 +101,17 @@ Results native_group_norm(Call& c) {
   return norm_of_groups(c, c.integer("group"), false);
 }
 
+// g * v / |v|, with a length for each index of `dim`, or one in all if that is -1.
+Results weight_norm(Call& c) {
+  Builder& b = c.builder();
+  const TensorId v = c.real("v");
+  std::vector<int> axes = identity_permutation(b.shape(v).size());
+  if (c.integer("dim", 0) != -1) std::erase(axes, c.axis("dim", axes.size(), 0));
+  const TensorId squares = compose::reduce(b, squared(b, v), Reduce::Kind::Sum, axes, true);
+  const TensorId length = pointwise(b, squares, Function::Sqrt);
+  return binary(b, Binary::Kind::Mul, v, binary(b, Binary::Kind::Div, c.real("g"), length));
+}
+
 }  // namespace
 
 Converters norm_converters() {
@@ -108,6 +119,7 @@ Converters norm_converters() {
       {"batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional "
        "_native_batch_norm_legit_no_training",
        norm_of_channels("training", true)},
+      {"_weight_norm _weight_norm_interface", weight_norm},
       {"group_norm", [](Call& c) { return norm_of_groups(c, c.integer("num_groups"), false); }},
       {"instance_norm", norm_of_channels("use_input_stats", false)},
       {"layer_norm native_layer_norm", norm_of_last_axes(Norm::Kind::Layer, 1e-5)},
