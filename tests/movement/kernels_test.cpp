@@ -231,6 +231,8 @@ TEST(MovementKernels, HeliumWithClangUnderInterrupts) {
   simulator.compiler = "clang";
   simulator.interrupts = true;
   check_movement("cortex-m55", "helium", 5, simulator);
+  check_kernels("cortex-m55", MovementCases(6).logic(16),
+                {.prefix = "scalar", .simulator = simulator});
 }
 
 }  // namespace
