@@ -40,11 +40,11 @@ Graph graph_to_evaluate(const Arguments& arguments) {
 Subcommand compile_command(Arguments& arguments) {
   const Flags own{arguments.model_flag(),
                   path_flag("-o,--output", "DIR", "The folder to write", arguments.folder),
-                  target_flag(arguments, true)};
+                  target_flag(arguments, true), package_flag(arguments)};
   return {"compile", "Turn a model into a folder of source files", own + compile_flags(arguments),
           [&] {
             const Compilation compilation = compile(arguments.model, arguments.compile);
-            const Files files = generate_files(compilation);
+            const Files files = generate_files(compilation, arguments.packages);
             write_output_folder(arguments.folder, files);
             fmt::print("{}{}", summarize_report(files.at("report.json")),
                        describe_widening(compilation, arguments.compile));

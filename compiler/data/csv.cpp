@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <memory>
 #include <optional>
 #include <span>
 
@@ -86,11 +85,10 @@ bool is_heading(const std::vector<std::string_view>& cells, char delimiter, size
   return numbers == 0 || (cells.size() != columns && numbers < cells.size());
 }
 
-StoredArray held_array(Shape shape, std::vector<double> values) {
-  const auto shared = std::make_shared<const std::vector<double>>(std::move(values));
-  return {"", kFloat64, std::move(shape), [shared](int64_t first, int64_t count) {
-            return std::vector<double>(shared->begin() + first, shared->begin() + first + count);
-          }};
+StoredArray held_array(Shape shape, const std::vector<double>& values) {
+  return array_in_memory(
+      "", kFloat64, std::move(shape),
+      {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)});
 }
 
 std::string read_text(const std::filesystem::path& path) {
@@ -136,7 +134,7 @@ StoredArray cut_into_windows(const StoredArray& table, const Buffer& input,
   }
   Shape shape = window;
   shape.insert(shape.begin(), windows);
-  return held_array(shape, std::move(values));
+  return held_array(shape, values);
 }
 
 }  // namespace
@@ -191,7 +189,7 @@ StoredArray read_csv(const std::filesystem::path& path, const Observer& observer
   if (values.empty()) user_error("{} has no rows of numbers", path.string());
   const auto width = static_cast<int64_t>(columns - first_column);
   Shape shape{std::ssize(values) / width, width};
-  return held_array(std::move(shape), std::move(values));
+  return held_array(std::move(shape), values);
 }
 
 std::vector<StoredArray> open_csv(const std::filesystem::path& path,

@@ -275,6 +275,19 @@ std::vector<StoredArray> open_arrays(const std::filesystem::path& path) {
   return {open_npy(file, "")};
 }
 
+StoredArray array_in_memory(std::string name, NumberType type, Shape shape, std::string bytes) {
+  THIMBLE_ASSERT(std::ssize(bytes) == element_count(shape) * type.bytes);
+  const auto held = std::make_shared<const std::string>(std::move(bytes));
+  const auto read = [held, header = NpyHeader{type}](int64_t first, int64_t count) {
+    std::vector<double> values(count);
+    for (int64_t i = 0; i < count; ++i) {
+      values[i] = decode_number(&(*held)[(first + i) * header.type.bytes], header);
+    }
+    return values;
+  };
+  return {std::move(name), type, std::move(shape), read};
+}
+
 Array array_of(TensorType type, const std::vector<double>& values) {
   if (type.is_float()) {
     return Array::from_floats(type.shape, std::vector<float>(values.begin(), values.end()));

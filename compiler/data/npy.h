@@ -37,6 +37,9 @@ struct StoredArray {
 // The array of a .npy file, or those of a .npz file in their order.
 std::vector<StoredArray> open_arrays(const std::filesystem::path& path);
 
+// `bytes` are little-endian, in C order.
+StoredArray array_in_memory(std::string name, NumberType type, Shape shape, std::string bytes);
+
 struct NamedArray {
   std::string name;
   Array array;

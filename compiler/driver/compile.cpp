@@ -7,6 +7,7 @@
 #include "compiler/lower/cmsis_nn/kernels.h"
 #include "compiler/memory/planner.h"
 #include "compiler/ops/support/evaluate.h"
+#include "compiler/report/report_html.h"
 #include "compiler/report/report_json.h"
 
 namespace thimble {
@@ -130,9 +131,13 @@ Compilation compile(const std::filesystem::path& model, const CompileOptions& op
   return compile(import_supported(model, options.import), options);
 }
 
-Files generate_files(const Compilation& compilation) {
+Files generate_files(const Compilation& compilation, const std::vector<Package>& packages) {
   Files files = emit_sources(compilation.program);
+  for (const Package package : packages) {
+    files.merge(package_files(package, compilation.program, files));
+  }
   files["report.json"] = report_json(compilation.program);
+  files["report.html"] = report_html(files["report.json"], {});
   return files;
 }
 

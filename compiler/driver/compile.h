@@ -13,6 +13,7 @@
 #include "compiler/import/import.h"
 #include "compiler/ir/observer.h"
 #include "compiler/memory/options.h"
+#include "compiler/package/package.h"
 #include "compiler/passes/pipeline.h"
 #include "compiler/quantize/quantize.h"
 
@@ -46,6 +47,6 @@ Graph import_supported(const std::filesystem::path& model, const ImportOptions& 
 Program lower_graph(Graph graph, const CompileOptions& options);
 
 // Every file of the generated folder.
-Files generate_files(const Compilation& compilation);
+Files generate_files(const Compilation& compilation, const std::vector<Package>& packages = {});
 
 }  // namespace thimble

@@ -40,20 +40,25 @@ std::vector<std::string> split_at(const std::string& text, std::string_view sepa
   return parts;
 }
 
-template <typename T>
-Flag choice_flag(std::string name, std::string help, T& value,
+// `target` is a T, or a list of them.
+template <typename T, typename Target>
+Flag choice_flag(std::string name, std::string help, Target& target,
                  const std::vector<std::pair<std::string, T>>& choices) {
+  constexpr bool kIsList = !std::is_same_v<T, Target>;
   std::vector<std::string> names;
   names.reserve(choices.size());
   for (const auto& choice : choices) names.push_back(choice.first);
-  return {std::move(name), fmt::format("{}", fmt::join(names, "|")), std::move(help),
-          [&value, choices, names](const std::string& text) {
-            const auto found = std::ranges::find(names, text);
-            if (found == names.end()) {
-              user_error("'{}' is not one of {}", text, fmt::join(names, ", "));
-            }
-            value = choices[found - names.begin()].second;
-          }};
+  const auto set = [&target, choices, names](const std::string& text) {
+    const auto found = std::ranges::find(names, text);
+    if (found == names.end()) user_error("'{}' is not one of {}", text, fmt::join(names, ", "));
+    if constexpr (kIsList) {
+      target.push_back(choices[found - names.begin()].second);
+    } else {
+      target = choices[found - names.begin()].second;
+    }
+  };
+  return {std::move(name), fmt::format("{}", fmt::join(names, "|")), std::move(help), set, false,
+          kIsList};
 }
 
 template <typename T>
@@ -96,9 +101,9 @@ Flags quantizer_flags(QuantizeOptions& options) {
        [&](const std::string& text) { options.min_sqnr = parse_flag_number<double>(text); }},
       {"--settings", "FILE", "JSON that fixes layers' precisions and ranges",
        [&](const std::string& text) { options.settings = text; }},
-      choice_flag("--ranges", "How calibration chooses ranges (default: least-error)",
-                  options.ranges,
-                  {{"min-max", MinMax}, {"percentile", Percentile}, {"least-error", LeastError}}),
+      choice_flag<RangeMethod>(
+          "--ranges", "How calibration chooses ranges (default: least-error)", options.ranges,
+          {{"min-max", MinMax}, {"percentile", Percentile}, {"least-error", LeastError}}),
       switch_flag("--no-equalize", "Do not even out channels' ranges", options.equalize),
       switch_flag("--no-fit-weights", "Round each weight to the nearest code", options.fit_weights),
       switch_flag("--no-bias-correction", "Leave rounding's mean error", options.correct_bias),
@@ -176,6 +181,16 @@ Flag target_flag(Settings& settings, bool required) {
           required};
 }
 
+Flag package_flag(Settings& settings) {
+  using enum Package;
+  return choice_flag<Package>("--package", "Also write that ecosystem's manifest",
+                              settings.packages,
+                              {{"zephyr", Zephyr},
+                               {"arduino", Arduino},
+                               {"platformio", PlatformIo},
+                               {"cmsis-pack", CmsisPack}});
+}
+
 Flags compile_flags(Settings& settings) {
   CompileOptions& options = settings.compile;
   const Flags general{
@@ -188,10 +203,11 @@ Flags compile_flags(Settings& settings) {
        }},
       {"--name", "NAME", "Prefix of the files, functions and macros (default: model)",
        [&](const std::string& text) { options.emit.name = text; }},
-      choice_flag("--io-layout", "Memory order of image inputs and outputs (default: model)",
-                  options.passes.nhwc_io, {{"model", false}, {"nhwc", true}}),
-      choice_flag("--kernels", "Whose kernels to call (default: thimble)", options.kernels,
-                  {{"thimble", KernelLibrary::Thimble}, {"cmsis-nn", KernelLibrary::CmsisNn}}),
+      choice_flag<bool>("--io-layout", "Memory order of image inputs and outputs (default: model)",
+                        options.passes.nhwc_io, {{"model", false}, {"nhwc", true}}),
+      choice_flag<KernelLibrary>(
+          "--kernels", "Whose kernels to call (default: thimble)", options.kernels,
+          {{"thimble", KernelLibrary::Thimble}, {"cmsis-nn", KernelLibrary::CmsisNn}}),
       switch_flag("--self-test", "Embed a known input and output, and NAME_self_test()",
                   options.emit.self_test),
       switch_flag("--no-fold-channels", "Keep channels that are constant or unread",

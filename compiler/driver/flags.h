@@ -33,12 +33,14 @@ struct Settings {
   CompileOptions compile;
   DataOptions data;
   SimulatorOptions simulator;
+  std::vector<Package> packages;
 };
 
 Flags import_flags(Settings& settings);
 // Those of the import and of data files included, but not --target.
 Flags compile_flags(Settings& settings);
 Flag target_flag(Settings& settings, bool required);
+Flag package_flag(Settings& settings);
 Flags data_flags(Settings& settings);
 Flags simulator_flags(Settings& settings);
 

@@ -1,0 +1,93 @@
+"""What the benchmarks share: their cases, and compiling and profiling one."""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+CORES = ("m55", "m4", "m0plus")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: Path
+    flags: tuple[str | Path, ...] = ()
+
+
+def folder_from(variable: str) -> Path | None:
+    return Path(os.environ[variable]).resolve() if os.environ.get(variable) else None
+
+
+def mlperf_cases() -> list[Case]:
+    folder = folder_from("THIMBLE_MLPERF_TINY")
+    if folder is None:
+        print("Skipped the MLPerf Tiny models: THIMBLE_MLPERF_TINY is not set.")
+        return []
+    return [
+        Case(name, folder / name / "model.tflite") for name in ("kws", "vww", "ic", "ad", "sww")
+    ]
+
+
+def digits_cases() -> list[Case]:
+    folder = REPOSITORY / "examples/digits"
+    return [
+        Case(f"digits-{name}", folder / f"{name}.pt2", ("--calib", folder / "calibration.npy"))
+        for name in ("cnn", "transformer", "lstm")
+    ]
+
+
+def output_of(*command: str | Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def thimble(*arguments: str | Path) -> str:
+    return output_of(os.environ.get("THIMBLE", REPOSITORY / "build/thimble"), *arguments)
+
+
+def compile_case(case: Case, core: str, folder: str, *flags: str) -> None:
+    thimble("compile", case.model, "-o", folder, "--target", f"cortex-{core}", *case.flags, *flags)
+
+
+def profile(case: Case, core: str, cmsis_nn: Path | None = None) -> dict[str, Any]:
+    """The JSON of `thimble profile`, with the arena's size."""
+    library: list[str | Path] = []
+    if cmsis_nn:
+        library += ["--cmsis-nn-include", cmsis_nn / "include"]
+        library += ["--cmsis-nn-lib", cmsis_nn / f"cortex-{core}.a"]
+    with TemporaryDirectory() as folder:
+        compile_case(case, core, folder, "--kernels", "cmsis-nn" if cmsis_nn else "thimble")
+        figures: dict[str, Any] = json.loads(thimble("profile", folder, "--json", *library))
+        figures["arena_bytes"] = json.loads(Path(folder, "report.json").read_text())["arena_bytes"]
+    return figures
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(work, items))
+
+
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[object]], names: int) -> str:
+    """The first `names` columns are flush left."""
+    lines = [[f"{c:,}" if isinstance(c, int) else str(c) for c in row] for row in [headings, *rows]]
+    widths = [max(len(line[i]) for line in lines) for i in range(len(headings))]
+    lines.insert(1, ["-" * (w - 1) + ("-" if i < names else ":") for i, w in enumerate(widths)])
+    padded = (
+        (
+            cell.ljust(widths[i]) if i < names else cell.rjust(widths[i])
+            for i, cell in enumerate(line)
+        )
+        for line in lines
+    )
+    return "".join(f"| {' | '.join(line)} |\n" for line in padded)

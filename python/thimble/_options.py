@@ -1,0 +1,67 @@
+"""The command line's options as keyword arguments: `--min-sqnr 40` is `min_sqnr=40`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeAlias, TypedDict
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+InputShapes: TypeAlias = Sequence[int] | Mapping[str, Sequence[int]]
+Package: TypeAlias = Literal["zephyr", "arduino", "platformio", "cmsis-pack"]
+
+
+class CompileOptions(TypedDict, total=False):
+    """See `thimble compile --help`."""
+
+    name: str
+    io_layout: Literal["model", "nhwc"]
+    kernels: Literal["thimble", "cmsis-nn"]
+    self_test: bool
+    no_fold_channels: bool
+    dump: AnyPath
+    input_shape: InputShapes
+    ram: int | str
+    fast_ram: int | str
+    separate_state: bool
+    external_io: bool
+    allow_float: bool
+    float_layer: str | Sequence[str]
+    int16: str | Sequence[str]
+    min_sqnr: float
+    settings: AnyPath
+    ranges: Literal["min-max", "percentile", "least-error"]
+    no_equalize: bool
+    no_fit_weights: bool
+    no_bias_correction: bool
+    threads: int
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+    resize: bool
+
+
+class SimulatorOptions(TypedDict, total=False):
+    """See `thimble run --help`."""
+
+    cc: str
+    cflags: str
+    cmsis_nn_lib: AnyPath | Sequence[AnyPath]
+    cmsis_nn_include: AnyPath | Sequence[AnyPath]
+    interrupts: bool
+    time_limit: float
+
+
+def as_flags(options: Mapping[str, object]) -> dict[str, list[str]]:
+    return {
+        "--" + keyword.replace("_", "-"): _words(keyword, value)
+        for keyword, value in options.items()
+        if value is not None and value is not False
+    }
+
+
+def _words(keyword: str, value: object) -> list[str]:
+    if value is True:
+        return [""]
+    if isinstance(value, Mapping):
+        return [f"{name}={list(shape)}" for name, shape in value.items()]
+    if isinstance(value, list | tuple):
+        return [str(list(value))] if keyword == "input_shape" else [str(item) for item in value]
+    return [str(value)]
