@@ -10,7 +10,7 @@ CONFIGURE = cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON --log-level=WARN
 BUILD = cmake --build build -j $(JOBS)
 DIGITS = examples/digits
 
-.PHONY: all demo build-tests test python-env test-live lint clean
+.PHONY: all demo build-tests test python-env python-package test-live lint bench bench-check deb clean
 
 all:
 	@scripts/install-packages build
@@ -35,14 +35,31 @@ python-env:
 	@scripts/install-packages python
 	scripts/python-env $(PYTHON_ENV)
 
-# Against live PyTorch, ONNX Runtime and TFLite Micro.
-test-live: all python-env
-	@scripts/install-packages device
+# In build/python, from the library that is already built.
+python-package: all python-env
+	$(CONFIGURE) -DTHIMBLE_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON_ENV)/bin/python
+	$(BUILD) --target thimble_python
+
+# Against live PyTorch, ONNX Runtime, TFLite Micro and Chromium.
+test-live: python-package
+	@scripts/install-packages device browser
 	OMP_NUM_THREADS=1 $(PYTHON_ENV)/bin/python -m pytest tests/live -q -rs -n $(JOBS) --durations=10
 
-lint: build-tests python-env
+lint: build-tests python-package
 	@scripts/install-packages lint
 	scripts/lint build $(PYTHON_ENV)
+
+bench: all python-env
+	@scripts/install-packages device python
+	$(PYTHON_ENV)/bin/python -m bench.speed
+
+bench-check: all
+	@scripts/install-packages device python
+	python3 -m bench.check
+
+deb: all
+	@scripts/install-packages deb
+	cpack --config build/CPackConfig.cmake -B build
 
 clean:
 	rm -rf build
