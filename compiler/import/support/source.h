@@ -16,6 +16,20 @@ namespace thimble::source {
 inline constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
 inline constexpr int64_t kMaxOperators = 100'000;
 
+inline constexpr int64_t kMaxConstantBytes = int64_t{1} << 30;
+
+// Stops a small file that unfolds into a huge graph.
+class Budget {
+ public:
+  // Counts one more source operator, and the constants that the graph has gained.
+  void charge(const Graph& graph);
+
+ private:
+  int64_t operators_ = 0;
+  int64_t constant_bytes_ = 0;
+  size_t tensors_seen_ = 0;
+};
+
 // Refuses a file past the limit before reading it.
 std::vector<std::byte> read_file(const std::filesystem::path& path);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/import/import.h"
+#include "compiler/import/operators.h"
 #include "compiler/import/support/source.h"
 #include "compiler/import/tflite/layer.h"
 #include "compiler/ops/convert.h"
@@ -14,6 +15,8 @@ const Converters& converters() {
     Converters all = network_converters();
     all.merge(arithmetic_converters());
     all.merge(movement_converters());
+    all.merge(spatial_converters());
+    all.merge(state_converters());
     return all;
   }();
   return kAll;
@@ -99,10 +102,9 @@ void stand_in_for_outputs(Scope& scope, const schema::Operator& op) {
 
 void add_operators(Scope& scope, std::vector<Unsupported>& unsupported) {
   const size_t count = size_of(scope.subgraph.operators());
-  if (count > source::kMaxOperators) {
-    user_error("the model has {} operators; the limit is {}", count, source::kMaxOperators);
-  }
+  source::Budget budget;
   for (size_t position = 0; position < count; ++position) {
+    budget.charge(scope.builder.graph());
     const schema::Operator& op = *scope.subgraph.operators()->Get(position);
     const schema::Builtin code = scope.file.builtin(op);
     const std::string name = scope.file.operator_name(op);
@@ -119,47 +121,73 @@ void add_operators(Scope& scope, std::vector<Unsupported>& unsupported) {
   }
 }
 
-// The device takes and gives integers, so a conversion from or to float at an edge is the caller's.
-void remove_float_edges(Graph& graph) {
+// Evaluates the subgraph that gives variables their first values.
+void initialize_variables(Scope& scope, int64_t subgraph, std::vector<Unsupported>& unsupported) {
+  Graph constants;
+  Builder builder(constants);
+  Scope once{scope.file, scope.file.subgraph(subgraph), builder};
+  add_operators(once, unsupported);
+  for (const auto& [name, variable] : once.variables) {
+    if (!variable.value) continue;
+    scope.variables[name].initial = builder.value(*variable.value);
+    if (!scope.variables[name].initial) user_error("it gives '{}' no constant value", name);
+  }
+}
+
+// A variable that is never assigned is a constant.
+void finish_states(Scope& scope) {
+  Graph& graph = scope.builder.graph();
+  for (const auto& [name, variable] : scope.variables) {
+    if (variable.state) graph.states[*variable.state].next = *variable.value;
+  }
+  std::erase_if(graph.states, [&](const State& state) {
+    if (state.next == state.current) graph[state.current].constant = state.initial;
+    return state.next == state.current;
+  });
+}
+
+// Older converters keep variables in float, quantizing each read and dequantizing each assignment.
+void quantize_states(Builder& b) {
+  Graph& graph = b.graph();
   const Uses uses(graph);
-  std::vector<bool> removed(graph.nodes.size());
-  for (Port& port : graph.inputs) {
-    const std::optional<int> reader = uses.sole_reader(port.tensor);
-    if (!graph[port.tensor].type.is_float() || !reader || !graph.nodes[*reader].as<Convert>()) {
-      continue;
-    }
-    port.tensor = graph.nodes[*reader].output();
-    graph[port.tensor].name = port.name;
-    removed[*reader] = true;
+  for (State& state : graph.states) {
+    const std::optional<int> reader = uses.sole_reader(state.current);
+    if (!b.type(state.current).is_float() || !reader || !graph.nodes[*reader].as<Convert>()) continue;
+    const TensorType type = b.type(graph.nodes[*reader].output());
+    graph[state.current].type = type;
+    state.initial = quantize(state.initial, type.dtype, *type.quantization);
+    const std::optional<int> writer = uses.producer(state.next);
+    if (writer && graph.nodes[*writer].as<Convert>()) state.next = graph.nodes[*writer].inputs[0];
+    b.set_layer(state.name);
+    state.next = convert(b, state.next, type);
   }
-  for (Port& port : graph.outputs) {
-    const std::optional<int> writer = uses.producer(port.tensor);
-    if (!graph[port.tensor].type.is_float() || !writer || !graph.nodes[*writer].as<Convert>()) {
-      continue;
-    }
-    removed[*writer] = uses.readers(port.tensor).empty() &&
-                       std::ranges::count(graph.states, port.tensor, &State::next) == 0;
-    port.tensor = graph.nodes[*writer].inputs[0];
-  }
-  std::vector<Node> kept;
-  for (size_t i = 0; i < removed.size(); ++i) {
-    if (!removed[i]) kept.push_back(std::move(graph.nodes[i]));
-  }
-  graph.nodes = std::move(kept);
 }
 
 }  // namespace
 }  // namespace tflite
+
+std::vector<std::string> tflite_operators() {
+  std::vector<std::string> names;
+  for (const auto& [code, converter] : tflite::converters()) {
+    names.emplace_back(tflite::schema::EnumNameBuiltin(code));
+  }
+  std::ranges::sort(names);
+  return names;
+}
 
 Imported import_tflite(const std::filesystem::path& path, const ImportOptions& options) {
   const tflite::ModelFile file(path);
   Imported result{.format = "tflite"};
   Builder builder(result.graph);
   tflite::Scope scope{file, file.subgraph(0), builder};
+  scope.call_once = [&](int64_t subgraph) {
+    tflite::initialize_variables(scope, subgraph, result.unsupported);
+  };
   tflite::add_inputs(scope, options);
   tflite::add_operators(scope, result.unsupported);
   tflite::add_outputs(scope);
-  tflite::remove_float_edges(result.graph);
+  tflite::finish_states(scope);
+  tflite::quantize_states(builder);
   return result;
 }
 

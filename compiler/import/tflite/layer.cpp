@@ -2,19 +2,40 @@
 
 #include <algorithm>
 
+#include "compiler/ops/convert.h"
 #include "compiler/ops/pointwise.h"
 
 namespace thimble::tflite {
-namespace {
 
-// The same codes under other parameters.
+void check_centred(const TensorType& type) {
+  if (type.dtype == DType::Int16 && type.zero_point() != 0) {
+    user_error("it has an int16 tensor whose zero point is {}, not 0", type.zero_point());
+  }
+}
+
 TensorId relabel(Builder& b, TensorId x, const TensorType& to) {
   const TensorType from = b.type(x);
+  if (from.dtype == to.dtype && from.quantization == to.quantization) return x;
+  if (from.dtype != to.dtype || !from.quantization || from.quantization->per_channel()) {
+    user_error("it cannot turn {} into {}", to_string(from), to_string(to));
+  }
+  if (const auto known = b.value(x)) {
+    return b.constant(known->reinterpreted(to.with_shape(from.shape)));
+  }
   const float shift = to.scale() * static_cast<float>(from.zero_point() - to.zero_point());
   return b.add(Pointwise::of(Function::Affine, to.scale() / from.scale(), shift), {x}, to);
 }
 
-}  // namespace
+TensorId convert(Builder& b, TensorId x, const TensorType& to) {
+  const TensorType from = b.type(x);
+  if (from == to.with_shape(from.shape)) return x;
+  if (!from.is_real() || !to.is_real()) {
+    user_error("it turns {} into {}", to_string(from), to_string(to));
+  }
+  if (from.is_float() || to.is_float()) return b.add(Convert{}, {x}, to);
+  if (from.quantization->per_channel()) return convert(b, convert(b, x, {}), to);
+  return b.add(Pointwise{}, {x}, to);
+}
 
 TensorId Scope::value(int64_t index) {
   if (const auto known = values.find(index); known != values.end()) return known->second;
@@ -33,9 +54,7 @@ TensorType Scope::activation_type(int64_t index) const {
   if (type.quantization && type.quantization->per_channel()) {
     user_error("the tensor '{}' has a scale for each channel, which only constants may", name);
   }
-  if (type.dtype == DType::Int16 && type.zero_point() != 0) {
-    user_error("the int16 tensor '{}' has the zero point {}, not 0", name, type.zero_point());
-  }
+
   if (type.dtype == DType::Int32 && stored.quantization() != nullptr &&
       size_of(stored.quantization()->scales()) > 0 &&
       stored.quantization()->scales()->Get(0) != 1 &&
@@ -67,6 +86,21 @@ int64_t Layer::output_index(size_t i) const {
   return outputs_[i];
 }
 
+TensorId Layer::input(size_t i) {
+  const TensorId id = scope_.value(input_index(i));
+  const schema::Builtin code = scope_.file.builtin(op_);
+  if (code != schema::Builtin::QUANTIZE && code != schema::Builtin::DEQUANTIZE) {
+    check_centred(builder().type(id));
+  }
+  return id;
+}
+
+TensorType Layer::output_type(size_t i) const {
+  TensorType type = scope_.activation_type(output_index(i));
+  if (scope_.file.builtin(op_) != schema::Builtin::SOFTMAX) check_centred(type);
+  return type;
+}
+
 Array Layer::constant(size_t i, std::string_view what) {
   std::optional<Array> value = builder().value(input(i));
   if (!value) user_error("its {} must be constant, not computed at run time", what);
@@ -87,8 +121,25 @@ int64_t Layer::integer(size_t i, std::string_view what) {
   return values[0];
 }
 
+std::optional<Array> Layer::bias(size_t i) {
+  if (!has_input(i)) return std::nullopt;
+  const schema::Tensor& stored = scope_.tensor(inputs_[i]);
+  return scope_.file.is_constant(stored) ? scope_.file.codes(stored) : constant(i, "bias");
+}
+
+std::vector<TensorId> Layer::inputs_like_output(size_t first) {
+  std::vector<TensorId> result{convert(builder(), input(first), output_type())};
+  for (size_t i = first + 1; i < inputs_.size(); ++i) {
+    result.push_back(convert(builder(), input(i), output_type()));
+  }
+  return result;
+}
+
 void Layer::check_arithmetic(TensorId input) {
   const TensorType from = builder().type(input);
+  if (from.quantization && from.quantization->per_channel()) {
+    user_error("its input has a scale for each channel");
+  }
   if (from.dtype != output_type().dtype) {
     user_error("it turns {} into {}", to_string(from.dtype), to_string(output_type().dtype));
   }
@@ -105,15 +156,14 @@ void Layer::set_output(TensorId id, size_t i) {
     user_error("it gives {}, but the file declares {}", to_string(actual), to_string(declared));
   }
   if (shape_holds) id = b.reshape(id, declared.shape);
-  if (actual.quantization != declared.quantization) {
-    if (!actual.quantization || actual.quantization->per_channel()) {
-      user_error("it cannot turn {} into {}", to_string(actual), to_string(declared));
-    }
-    id = relabel(b, id, declared);
-  }
-  if (!scope_.values.emplace(outputs_[i], id).second) {
+  if (!scope_.values.emplace(outputs_[i], relabel(b, id, declared)).second) {
     user_error("the file is damaged: tensor {} is written twice", outputs_[i]);
   }
+}
+
+Array zeros(const TensorType& type) {
+  if (!type.quantization) return Array(type);
+  return quantize(Array({DType::Float32, type.shape}), type.dtype, *type.quantization);
 }
 
 Clamp to_clamp(schema::Activation activation) {

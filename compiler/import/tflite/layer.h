@@ -13,6 +13,20 @@
 
 namespace thimble::tflite {
 
+// A resource variable, or a tensor that an operator keeps from run to run.
+struct Variable {
+  std::optional<Array> initial;  // as the subgraph that runs once assigns it
+  std::optional<size_t> state;   // in Graph::states, once the last run's value is needed
+  std::optional<TensorId> value;
+};
+
+// What SPACE_TO_BATCH_ND was given, so that its pair can become a dilation.
+struct SpaceToBatch {
+  TensorId input = 0;
+  std::vector<int64_t> block;
+  std::vector<int64_t> padding;
+};
+
 // What is known of one subgraph's tensors, by their index in the file.
 struct Scope {
   const ModelFile& file;
@@ -21,6 +35,11 @@ struct Scope {
   // --input-shape has changed an input, so the shapes in the file no longer hold.
   bool resized = false;
   std::map<int64_t, TensorId> values;
+  std::map<int64_t, std::string> handles;  // the variable that each resource tensor names
+  std::map<std::string, Variable> variables;
+  std::map<TensorId, SpaceToBatch> batched;  // by result
+  // Runs the subgraph that initializes variables; absent within that subgraph.
+  std::function<void(int64_t subgraph)> call_once;
 
   const schema::Tensor& tensor(int64_t index) const {
     return checked_at(subgraph.tensors(), index, "tensor");
@@ -53,14 +72,19 @@ class Layer {
   int64_t input_index(size_t i) const;
   int64_t output_index(size_t i) const;
 
-  TensorId input(size_t i) { return scope_.value(input_index(i)); }
+  TensorId input(size_t i);
   TensorType input_type(size_t i) { return builder().type(input(i)); }
   // These inputs must be known at compile time; `what` names them in the message.
   Array constant(size_t i, std::string_view what);
   std::vector<int64_t> integers(size_t i, std::string_view what);
   int64_t integer(size_t i, std::string_view what);
 
-  TensorType output_type(size_t i = 0) const { return scope_.activation_type(output_index(i)); }
+  // A bias has the codes that the file holds, without their parameters.
+  std::optional<Array> bias(size_t i);
+  // The inputs from `first` on, with the parameters of the output.
+  std::vector<TensorId> inputs_like_output(size_t first = 0);
+
+  TensorType output_type(size_t i = 0) const;
   // If its parameters are not the declared ones, the codes are kept, as TFLite Micro keeps them.
   void set_output(TensorId id, size_t i = 0);
   // Adds the node that gives the only output.
@@ -81,6 +105,16 @@ class Layer {
   std::vector<int64_t> outputs_;
 };
 
+// Of 16-bit tensors, only the result of a softmax may have a zero point.
+void check_centred(const TensorType& type);
+// The same codes under the parameters of `to`.
+TensorId relabel(Builder& b, TensorId x, const TensorType& to);
+// The same real values under the dtype and parameters of `to`.
+TensorId convert(Builder& b, TensorId x, const TensorType& to);
+
+// Real zeros, or integer ones.
+Array zeros(const TensorType& type);
+
 Clamp to_clamp(schema::Activation activation);
 
 using Converter = std::function<void(Layer&)>;
@@ -89,5 +123,7 @@ using Converters = std::map<schema::Builtin, Converter>;
 Converters network_converters();
 Converters arithmetic_converters();
 Converters movement_converters();
+Converters spatial_converters();
+Converters state_converters();
 
 }  // namespace thimble::tflite

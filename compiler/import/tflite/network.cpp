@@ -1,11 +1,15 @@
-// Convolutions, matrix products, pools and softmax.
+// Convolutions, matrix products, pools and normalizations.
 
+#include "compiler/import/support/shaping.h"
 #include "compiler/import/support/weights.h"
 #include "compiler/import/tflite/layer.h"
+#include "compiler/ops/batch_matmul.h"
+#include "compiler/ops/compose/compose.h"
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/softmax.h"
+#include "compiler/ops/transposed_conv2d.h"
 
 namespace thimble::tflite {
 namespace {
@@ -23,20 +27,13 @@ Window padded(const Window& window, schema::Padding padding, const Shape& image)
   return {window.y.padded_same(image[1]), window.x.padded_same(image[2])};
 }
 
-std::optional<Array> read_bias(Layer& layer, size_t i) {
-  if (!layer.has_input(i)) return std::nullopt;
-  const Scope& scope = layer.scope();
-  const schema::Tensor& stored = scope.tensor(layer.input_index(i));
-  return scope.file.is_constant(stored) ? scope.file.codes(stored) : layer.constant(i, "bias");
-}
-
 template <typename Options>
 void convolve(Layer& layer, const Array& weights) {
   const auto& options = layer.options<Options>();
   const Shape image = four_axes(layer.input_type(0).shape, "input");
   const Shape& kernel = weights.shape();
   const auto inputs =
-      source::weighted_inputs(layer.builder(), layer.input(0), weights, read_bias(layer, 2));
+      source::weighted_inputs(layer.builder(), layer.input(0), weights, layer.bias(2));
   Conv2d op;
   op.window = padded({{kernel[1], options.stride_y(), options.dilation_y()},
                       {kernel[2], options.stride_x(), options.dilation_x()}},
@@ -61,21 +58,68 @@ void depthwise_conv(Layer& layer) {
   convolve<schema::DepthwiseOptions>(layer, transposed(weights, {3, 1, 2, 0}));
 }
 
+// The padding is that of the convolution that this one reverses.
+void transposed_conv(Layer& layer) {
+  const auto& options = layer.options<schema::TransposeConvOptions>();
+  const Shape result = four_axes(layer.integers(0, "output shape"), "output");
+  check_limits(result);
+  const Array weights = layer.constant(1, "weights");
+  const Shape kernel = four_axes(weights.shape(), "weights");
+  const Shape image = four_axes(layer.input_type(2).shape, "input");
+  TransposedConv2d op;
+  op.window = padded({{kernel[1], options.stride_y()}, {kernel[2], options.stride_x()}},
+                     options.padding(), result);
+  for (const auto& [axis, i] : {std::pair(&op.window.y, 1), std::pair(&op.window.x, 2)}) {
+    axis->pad_after = (image[i] - 1) * axis->stride + axis->size - axis->pad_before - result[i];
+  }
+  op.clamp = to_clamp(options.activation());
+  layer.finish(op,
+               source::weighted_inputs(layer.builder(), layer.input(2), weights, layer.bias(3)));
+}
+
+void batch_matmul(Layer& layer) {
+  Builder& b = layer.builder();
+  const auto& options = layer.options<schema::MatmulOptions>();
+  const auto operand = [&](size_t i, bool transpose) {
+    TensorId x = layer.input(i);
+    // Dynamic-range weights.
+    if (layer.output_type().is_float()) x = convert(b, x, {});
+    layer.check_arithmetic(x);
+    Permutation order = identity_permutation(b.shape(x).size());
+    if (order.size() < 2) user_error("its operand {} is no matrix", to_string(b.shape(x)));
+    if (transpose) std::swap(order[order.size() - 2], order.back());
+    return b.transpose(x, order);
+  };
+  const TensorId left = operand(0, options.transpose_a());
+  const TensorId right = operand(1, options.transpose_b());
+  const size_t first = b.graph().nodes.size();
+  layer.set_output(compose::matmul(b, left, right, layer.output_type()));
+  for (Node& node : std::span(b.graph().nodes).subspan(first)) {
+    if (!node.as<Linear>()) continue;
+    Linear op = *node.as<Linear>();
+    op.float32_scale_product = layer.output_type().is_quantized();
+    node.op = make_op(op);
+  }
+}
+
 void fully_connected(Layer& layer) {
   const auto& options = layer.options<schema::DenseOptions>();
   if (options.weights_format() != 0) user_error("its weights_format is shuffled, not DEFAULT");
-  const Array weights = layer.constant(1, "weights");
-  const TensorType input = layer.input_type(0);
-  if (weights.shape().size() != 2 || weights.size() == 0 ||
-      input.elements() % weights.shape()[1] != 0) {
-    user_error("the weights {} do not fit an input {}", to_string(weights.shape()),
-               to_string(input.shape));
-  }
-  const int64_t depth = weights.shape()[1];
+  Builder& b = layer.builder();
+  const Shape matrix = layer.input_type(1).shape;
+  if (matrix.size() != 2) user_error("its weights {} should have 2 axes", to_string(matrix));
   TensorId x = layer.input(0);
-  if (!options.keep_axes()) x = layer.builder().reshape(x, {input.elements() / depth, depth});
-  const auto inputs = source::weighted_inputs(layer.builder(), x, weights, read_bias(layer, 2));
-  const auto quantization = layer.builder().type(inputs[1]).quantization;
+  if (!options.keep_axes()) x = source::reshape(b, x, {-1, matrix[1]});
+  // The converter writes a product of two activations so too.
+  if (!b.value(layer.input(1)) && !layer.has_input(2)) {
+    BatchMatmul op;
+    op.clamp = to_clamp(options.activation());
+    layer.check_arithmetic(layer.input(1));
+    return layer.finish(op, {source::reshape(b, x, {1, -1, matrix[1]}),
+                             b.reshape(layer.input(1), {1, matrix[0], matrix[1]})});
+  }
+  const auto inputs = source::weighted_inputs(b, x, layer.constant(1, "weights"), layer.bias(2));
+  const auto quantization = b.type(inputs[1]).quantization;
   Linear op;
   op.clamp = to_clamp(options.activation());
   op.float32_scale_product = quantization && !quantization->per_channel();
@@ -102,17 +146,35 @@ void softmax(Layer& layer) {
   layer.finish(op, {layer.input(0)});
 }
 
+void log_softmax(Layer& layer) {
+  Softmax op;
+  op.log = true;
+  layer.finish(op, {layer.input(0)});
+}
+
+void l2_normalize(Layer& layer) {
+  if (layer.options<schema::L2NormOptions>().activation() != schema::Activation::None) {
+    user_error("it has a fused activation");
+  }
+  layer.check_arithmetic(layer.input(0));
+  layer.set_output(source::l2_normalize(layer.builder(), layer.input(0), layer.output_type()));
+}
+
 }  // namespace
 
 Converters network_converters() {
   using enum schema::Builtin;
   return {
       {AVERAGE_POOL_2D, pool(Pool2d::Kind::Average)},
+      {BATCH_MATMUL, batch_matmul},
       {CONV_2D, conv},
       {DEPTHWISE_CONV_2D, depthwise_conv},
       {FULLY_CONNECTED, fully_connected},
+      {L2_NORMALIZATION, l2_normalize},
+      {LOG_SOFTMAX, log_softmax},
       {MAX_POOL_2D, pool(Pool2d::Kind::Max)},
       {SOFTMAX, softmax},
+      {TRANSPOSE_CONV, transposed_conv},
   };
 }
 
