@@ -49,20 +49,10 @@ class StageLog {
 
 // The first calibration sample or, failing that, codes that run through their whole range.
 SelfTest make_self_test(const Graph& graph, const Dataset* calibration) {
-  const Sample first = calibration ? calibration->at(0) : Sample{};
-  Sample inputs;
-  for (const Buffer& buffer : graph.buffers(graph.inputs)) {
-    if (calibration) {
-      inputs.push_back(buffer.from_source(first.at(inputs.size())));
-      continue;
-    }
-    Array& input = inputs.emplace_back(buffer.type);
-    uint32_t noise = 1;
-    for (std::byte& byte : input.mutable_bytes()) {
-      noise = noise * 1664525 + 1013904223;
-      if (buffer.type.is_quantized()) byte = static_cast<std::byte>(noise >> 24);
-    }
-  }
+  const std::vector<Buffer> buffers = graph.buffers(graph.inputs);
+  Sample inputs = calibration ? calibration->at(0) : noise_sample(buffers);
+  for (size_t i = 0; calibration && i < inputs.size(); ++i)
+    inputs[i] = buffers[i].from_source(inputs[i]);
   return {inputs, Interpreter(graph).run(inputs)};
 }
 

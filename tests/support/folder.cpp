@@ -1,23 +1,14 @@
 #include "tests/support/folder.h"
 
 #include <cstdlib>
-#include <fstream>
 
 namespace thimble::testing {
 
 TestFolder::TestFolder(const Files& files) {
-  std::string pattern = std::filesystem::temp_directory_path() / "thimble-test-XXXXXX";
-  THIMBLE_ASSERT(mkdtemp(pattern.data()) != nullptr);
-  path_ = pattern;
-  for (const auto& [name, text] : files) {
-    std::filesystem::create_directories((path_ / name).parent_path());
-    std::ofstream(path_ / name, std::ios::binary) << text;
-  }
-}
-
-TestFolder::~TestFolder() {
-  std::error_code ignored;
-  if (std::getenv("THIMBLE_KEEP") == nullptr) std::filesystem::remove_all(path_, ignored);
+  for (const auto& [name, text] : files) write_file(path() / name, text);
+  if (std::getenv("THIMBLE_KEEP") != nullptr)
+    std::filesystem::copy(path(), path().string() + ".kept",
+                          std::filesystem::copy_options::recursive);
 }
 
 std::vector<Sample> run_program(const Program& program, const std::vector<Sample>& samples,

@@ -1,25 +1,17 @@
 #pragma once
 
-#include <filesystem>
 #include <vector>
 
+#include "compiler/data/files.h"
 #include "compiler/emit/program.h"
 #include "simulator/simulator.h"
 
 namespace thimble::testing {
 
-// A new folder that goes with this object, unless THIMBLE_KEEP is set.
-class TestFolder {
+// Holds these files. If THIMBLE_KEEP is set, a copy stays behind, with ".kept" added to its name.
+class TestFolder : public TemporaryFolder {
  public:
   explicit TestFolder(const Files& files = {});
-  ~TestFolder();
-  TestFolder(const TestFolder&) = delete;
-  TestFolder& operator=(const TestFolder&) = delete;
-
-  const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
 };
 
 // Emits the program, builds it with warnings as errors and runs it on its target.

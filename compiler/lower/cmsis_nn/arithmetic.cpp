@@ -34,10 +34,7 @@ Lowering lower_elementwise(const Layer& layer) {
   const TensorType& output = layer.output();
   const int64_t block = std::min(a.elements(), b.elements());
   const bool repeats = block < output.elements();
-  if (!is_suffix(a.shape, output.shape) || !is_suffix(b.shape, output.shape) ||
-      (repeats && block == 1)) {
-    return Refusal{"needs equal shapes, or an operand that repeats along the first axes only"};
-  }
+  if (repeats && block == 1) return Refusal{"the library does not broadcast a scalar here"};
   Binary::Scaling scaling = op.scaling(a, b, output);
   if (scaling.output.exponent > (multiply ? 14 : 2))
     return Refusal{"the output's scale is so small that the library would overflow"};
@@ -68,15 +65,18 @@ Lowering lower_elementwise(const Layer& layer) {
 
 Lowering lower_extremum(const Layer& layer) {
   const auto& op = layer.op<Binary>();
-  if (layer.output().rank() > 4) return Refusal{"the library broadcasts at most four axes"};
+  const int64_t block = std::min(layer.input(0).elements(), layer.input(1).elements());
+  const auto in_blocks = [&](const TensorType& type) {
+    return dims({type.elements() / block, block});
+  };
   if (op.clamp != Clamp{}) return Refusal{"the library has no activation here"};
   return Kernel{.header = "cmsis_nn/arithmetic.h",
                 .function = fmt::format("cmsis::extremum<arm_{}_s8>",
                                         op.kind == Binary::Kind::Minimum ? "minimum" : "maximum"),
                 .params_type = "cmsis::Extremum",
-                .params = {{"a", dims(layer.input(0).shape)},
-                           {"b", dims(layer.input(1).shape)},
-                           {"output", dims(layer.output().shape)}},
+                .params = {{"a", in_blocks(layer.input(0))},
+                           {"b", in_blocks(layer.input(1))},
+                           {"output", in_blocks(layer.output())}},
                 .inputs = {0, 1},
                 .can_fail = true};
 }
@@ -85,9 +85,13 @@ Lowering lower_binary(const Layer& layer) {
   using enum Binary::Kind;
   if (layer.input(1).dtype != DType::Int8) return Refusal{"needs int8"};
   const Binary::Kind kind = layer.op<Binary>().kind;
-  if (kind == Add || kind == Sub || kind == Mul) return lower_elementwise(layer);
-  if (kind == Minimum || kind == Maximum) return lower_extremum(layer);
-  return Refusal{"the library has only add, mul, minimum and maximum"};
+  if (kind == Div || kind == SquaredDifference || kind == PRelu)
+    return Refusal{"the library has only add, mul, minimum and maximum"};
+  // Its minimum and maximum claim more, but get [5, 4] against [3, 1, 1] wrong.
+  const Shape& output = layer.output().shape;
+  if (!is_suffix(layer.input(0).shape, output) || !is_suffix(layer.input(1).shape, output))
+    return Refusal{"needs equal shapes, or an operand that repeats along the first axes only"};
+  return kind == Minimum || kind == Maximum ? lower_extremum(layer) : lower_elementwise(layer);
 }
 
 Lowering lower_pool(const Layer& layer) {
@@ -147,10 +151,9 @@ Lowering lower_softmax(const Layer& layer) {
 
 KernelList arithmetic_kernels() {
   return {
-      int8_kernel(
-          "elementwise", {"binary"},
-          "add, sub and mul of equal shapes or by channel; minimum and maximum up to rank 4",
-          lower_binary),
+      int8_kernel("elementwise", {"binary"},
+                  "add, sub, mul, minimum and maximum, of equal shapes or by channel",
+                  lower_binary),
       int8_kernel("pool", {"pool2d"}, "no dilation; an average that does not count padding",
                   lower_pool),
       int8_kernel("softmax", {"softmax"}, "no mask or logarithm; up to 511 classes", lower_softmax),
