@@ -234,6 +234,7 @@ Kernel narrow_matmul(const Matmul& matmul) {
   shape.in_pairs = true;
   PackedStream constants;
   finish.pack(constants, 0, blocks.size);
+  finish.end(constants);
   const Chunk last = split_depth(matmul.dtype, matmul.depth).back();
   return matmul_kernel(matmul, blocks, TiledGemm(shape, finish), row_terms(matmul),
                        pack_columns(matmul, row, finish), row.slots() * (last.fresh + last.lanes),

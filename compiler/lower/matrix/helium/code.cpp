@@ -87,8 +87,8 @@ void Code::repeat(std::string_view count, double expected, const Body& body) {
   const double before = cycles_;
   body();
   flush(true);
+  assembly_("le lr, {}b  // about {} cycles a pass", top, cycles_ - before);
   cycles_ = before + (cycles_ - before) * expected;
-  assembly_("le lr, {}b", top);
 }
 
 void Code::count_down(std::string_view counter, int64_t count, const Body& body) {

@@ -153,6 +153,8 @@ Lowering direct_convolution(const PlacedConvolution& conv) {
   PackedStream stream;
   gemm->pack(stream, 0, [&](int64_t channel, int64_t k) { return conv.filter(channel)[k]; });
 
+  gemm->end(stream);
+
   const int64_t calls = joins_rows ? 1 : conv.output_height;
   const int64_t tile = gemm->tile_pixels;
   return Kernel{
@@ -198,6 +200,8 @@ Lowering staged_convolution(const PlacedConvolution& conv) {
       return conv.filter(channel)[(tap % y.size * x.size + tap / y.size) * inputs + k % inputs];
     });
   }
+  const int64_t group_bytes = stream.size() / conv.groups;
+  gemm->end(stream);
   const auto [copy, tap_cycles] =
       copy_columns({.bytes = inputs * element,
                     .source_step = sweep.column_step,
@@ -219,7 +223,7 @@ Lowering staged_convolution(const PlacedConvolution& conv) {
                  {"piece_bytes", inputs * element},
                  {"groups", conv.groups},
                  {"group_output_bytes", outputs * element},
-                 {"group_stream_bytes", stream.size() / conv.groups}},
+                 {"group_stream_bytes", group_bytes}},
       .scratch_bytes =
           gemm->scratch_bytes + sweep.columns_for(sweep.strips[0].pixels) * column_bytes,
       .rows_per_pass = conv.groups == 1 ? 1 : sweep.merged_rows(),

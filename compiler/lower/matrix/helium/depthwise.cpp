@@ -58,6 +58,7 @@ class Depthwise {
     PackedStream stream;
     for (int64_t block = 0; block < blocks_.count(); ++block) pack(stream, blocks_.first(block));
     const Routine routine = write(tile, stream.size() / blocks_.count(), strip_offset - taps_bytes);
+    finish_.end(stream);
     double cycles = 0;
     for (const Strip& strip : sweep_.strips) {
       cycles += 110 + static_cast<double>(blocks_.count()) *
@@ -139,7 +140,7 @@ class Depthwise {
         Cursor stream(code, "r7");
         multiply(code, stream, pixels);
         code.fence();
-        finish_.write(code, stream, {row(), pixels, sweep_.pixel_step, kSums, 0});
+        finish_.write(code, stream, {row(), pixels, sweep_.pixel_step, kSums, 0, false});
         code.add("r1", "r1", pixels * advance_ * pitch_);
         code.add("r11", "r11", pixels * sweep_.pixel_step);
       });

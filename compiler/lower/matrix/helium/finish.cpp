@@ -85,12 +85,16 @@ void Finish::pack(PackedStream& stream, int64_t first, int64_t channels) const {
       };
       put([&](int64_t channel) { return bias_[channel]; });
       if (uniform_) continue;
-      if (shifts_left_) put_shift(&Rescale::left_shift, 1);
       put([&](int64_t channel) { return rescales_[channel].mantissa; });
+      if (shifts_left_) put_shift(&Rescale::left_shift, 1);
       if (guards_) put_shift(&Rescale::guard_shift, 1);
       put_shift(&Rescale::right_shift, -1);
     }
   }
+}
+
+void Finish::end(PackedStream& stream) const {
+  for (int64_t i = bias_position(0); i < bias_position(kGroup); ++i) stream.put(int8_t{0});
 }
 
 int64_t Finish::bias_position(int64_t channel) const {
@@ -98,39 +102,64 @@ int64_t Finish::bias_position(int64_t channel) const {
   return round_up(4 * std::ssize(scalars_), 8) + (channel / kGroup * 2 + channel % 2) * half;
 }
 
-// q0-q2  a pixel's even channels, and then its 8 outputs     r2            output
-// q3-q4  odd channels                                        r9, r10, r12  sums
-// q5-q7  bias, mantissas, shifts                             r0, r3-r6, r8 scalars
+// Works through vectors of four sums: a batch of pixels' even channels, then their odd ones. Each
+// is multiplied two vectors before it is shifted and narrowed, also across the end of the loop.
+//
+// q0-q2  a pixel's 8 outputs         r2             output
+// q3-q4  vectors under way           r9, r10, r12   sums; or the last two and r8, pixels' terms
+// q5-q7  bias, mantissas, shifts     r0, r3-r6, r8  scalars
 class Finish::Writer {
  public:
   Writer(const Finish& finish, Code& code, Cursor& stream, const Tile& tile)
-      : finish_(finish), code_(code), stream_(stream), tile_(tile), output_(code, "r2") {}
+      : finish_(finish), code_(code), stream_(stream), tile_(tile), output_(code, "r2") {
+    const int64_t batches = ceil_div(tile.pixels, 3);
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      for (const int64_t parity : {0, 1}) {
+        for (int64_t pixel = ceil_div(tile.pixels * batch, batches);
+             pixel < ceil_div(tile.pixels * (batch + 1), batches); ++pixel) {
+          vectors_.push_back({pixel, parity});
+        }
+      }
+    }
+  }
 
   void write() {
+    const int64_t whole = tile_.row.channels / kGroup;
+    const int64_t rest = tile_.row.channels % kGroup;
+    const bool loops = whole > (tile_.hot && tile_.pixels <= 3 ? 2 : 1);
     load_scalars();
     if (tile_.terms_slot) load_terms();
-    // A lone pixel needs two groups at a time to cover the latencies.
-    const int64_t width = tile_.pixels == 1 && tile_.row.channels >= 8 * kGroup ? 2 : 1;
-    const int64_t passes = tile_.row.channels / (kGroup * width);
-    place_pointers(passes > 1);
-    code_.repeat(passes, [&] {
-      for (int64_t i = 0; i < width; ++i) group(kGroup);
-    });
-    for (int64_t left = tile_.row.channels - passes * kGroup * width; left > 0; left -= kGroup)
-      group(std::min(left, kGroup));
+    place_pointers(loops);
+    multiply(0);
+    multiply(1);
+    if (loops) {
+      code_.repeat(whole, [&] {
+        const int64_t entry = stream_.position();
+        group(kGroup, true);
+        stream_.move_to(entry);
+      });
+    }
+    for (int64_t i = 0; !loops && i < whole; ++i) group(kGroup, i + 1 < whole || rest != 0);
+    if (rest != 0) group(rest, false);
   }
 
  private:
+  struct Vector {
+    int64_t pixel;
+    int64_t parity;
+  };
+
+  static constexpr const char* kTerms[] = {"r10", "r12", "r8"};
+
   void load_scalars() {
     static constexpr const char* kNames[] = {"r0", "r3", "r4", "r5", "r6", "r8"};
     const int64_t count = std::ssize(finish_.scalars_);
     for (int64_t i = 0; i < count; ++i) scalars_[finish_.scalars_[i].first] = kNames[i];
     for (int64_t i = 0; i < count; i += 2)
       code_("ldrd {}, {}, {}", kNames[i], kNames[i + 1], stream_.at(4 * i, kPairReach));
-    stream_.rebase(round_up(4 * count, 8));
+    stream_.rebase(finish_.bias_position(0));
   }
 
-  static constexpr const char* kTerms[] = {"r10", "r12", "r8"};
   void load_terms() {
     THIMBLE_ASSERT(tile_.row.channels <= kMostChannelsWithTerms);
     code_("ldr r2, [sp, #{}]", *tile_.terms_slot);
@@ -142,88 +171,90 @@ class Finish::Writer {
     return pixel * tile_.row.bytes() + 4 * tile_.row.slot_of(parity);
   }
   int64_t group_bytes() const { return finish_.wide_ ? 2 * kGroup : kGroup; }
+  int64_t half_bytes() const { return finish_.bias_position(1) - finish_.bias_position(0); }
 
-  // For a loop, each pointer starts where the group before the first would have left it.
+  // A pointer that a loop is the first to use starts where a pass before would have left it.
   void place_pointers(bool for_loop) {
-    static constexpr const char* kNames[] = {"r9", "r10", "r12"};
     const int64_t last = tile_.pixels - 1;
-    const int64_t count = sum_position(last, 1) <= kWordReach ? 1 : std::min<int64_t>(3, last + 1);
     code_("ldr r9, [sp, #{}]", tile_.sums_slot);
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t pixel = last - (last - i) % count;
-      sums_.emplace_back(code_, kNames[i],
-                         for_loop ? sum_position(pixel, 1) - 16 : sum_position(i, 0));
+    sums_.emplace_back(code_, "r9", -tile_.sums_offset);
+    if (sum_position(last, 1) > kWordReach) {
+      sums_.emplace_back(code_, "r10", sum_position(1, 0));
+      if (last >= 2) {
+        sums_.emplace_back(
+            code_, "r12",
+            for_loop ? sum_position(last - (last - 2) % 3, 1) - 16 : sum_position(2, 0));
+      }
     }
-    for (int64_t i = count; i-- > 0;)
-      code_.add(kNames[i], "r9", tile_.sums_offset + sums_[i].position());
+    for (size_t i = 1; i < sums_.size(); ++i)
+      code_.add(sums_[i].name(), "r9", tile_.sums_offset + sums_[i].position());
     output_ = Cursor(code_, "r2", for_loop ? last * tile_.output_stride - group_bytes() : 0);
     code_.add("r2", "r11", output_.position());
-    if (for_loop) stream_.move_to(finish_.uniform_ ? -16 : -4);
   }
 
-  void group(int64_t channels) {
+  void group(int64_t channels, bool goes_on) {
     if (channels < kGroup) {
       code_.set("lr", channels);
       code_("vctp.16 lr");
     }
-    int64_t read = 0;
-    const int64_t batches = ceil_div(tile_.pixels, 3);
-    for (int64_t batch = 0; batch < batches; ++batch) {
-      const int64_t begin = ceil_div(tile_.pixels * batch, batches);
-      const int64_t end = ceil_div(tile_.pixels * (batch + 1), batches);
-      read = 0;
-      for (const int64_t parity : {0, 1}) {
-        loaded_.clear();
-        for (int64_t pixel = begin; pixel < end; ++pixel) {
-          const int64_t outputs = (turn_ + pixel - begin) % 3;
-          const int64_t value = parity == 0 ? outputs : 3 + odd_turn_++ % 2;
-          code_("vldrw.32 q{}, {}", value,
-                sums_[pixel % std::ssize(sums_)].at(sum_position(pixel, parity), kWordReach));
-          if (tile_.terms_slot) code_("vadd.i32 q{0}, q{0}, {1}", value, kTerms[pixel]);
-          const int64_t after = rescale(value, read, parity == 0 && pixel == 0);
-          narrow(outputs, value, parity);
-          if (parity == 1) store(outputs, pixel, channels < kGroup);
-          if (pixel == end - 1) read = after;
-        }
-      }
-      turn_ += end - begin;
+    const int64_t count = std::ssize(vectors_);
+    loaded_.erase(7);
+    for (int64_t i = 0; i < count; ++i) {
+      const auto [pixel, parity] = vectors_[i];
+      shift(3 + i % 2, parity);
+      narrow(pixel % 3, 3 + i % 2, parity);
+      if (parity == 1) store(pixel % 3, pixel, channels < kGroup);
+      if (i + 2 < count || goes_on) multiply(i + 2);
     }
-    stream_.rebase(read);
+    stream_.rebase(2 * half_bytes());
+    for (auto& [vector, position] : loaded_) position -= 2 * half_bytes();
     output_.rebase(group_bytes());
     for (Cursor& sums : sums_) sums.rebase(16);
   }
 
-  // Returns the position in the stream after the constants that it used.
-  int64_t rescale(int64_t value, int64_t position, bool integer_pipe_is_idle) {
-    const auto constant = [&](int vector, int64_t bytes) {
-      if (const auto held = loaded_.find(vector);
-          held == loaded_.end() || held->second != position) {
-        code_("{} q{}, {}", bytes == 4 ? "vldrb.s32" : "vldrw.32", vector,
-              stream_.at(position, bytes == 4 ? kByteReach : kWordReach));
-        loaded_[vector] = position;
-      }
-      position += bytes;
-      return fmt::format("q{}", vector);
-    };
-    if (integer_pipe_is_idle) {
-      code_("vadd.i32 q{0}, q{0}, {1}", value, constant(5, 16));
+  std::string constant(int vector, int64_t position) {
+    if (const auto held = loaded_.find(vector); held == loaded_.end() || held->second != position) {
+      code_("{} q{}, {}", vector == 7 ? "vldrb.s32" : "vldrw.32", vector,
+            stream_.at(position, vector == 7 ? kByteReach : kWordReach));
+      loaded_[vector] = position;
+    }
+    return fmt::format("q{}", vector);
+  }
+
+  // An index past the last vector is one of the next group's.
+  void multiply(int64_t index) {
+    const int64_t ahead = index / std::ssize(vectors_);
+    const auto [pixel, parity] = vectors_[index % std::ssize(vectors_)];
+    const int64_t value = 3 + index % 2;
+    const int64_t bias = (2 * ahead + parity) * half_bytes();
+    code_(
+        "vldrw.32 q{}, {}", value,
+        sums_[pixel % std::ssize(sums_)].at(sum_position(pixel, parity) + 16 * ahead, kWordReach));
+    if (tile_.terms_slot) code_("vadd.i32 q{0}, q{0}, {1}", value, kTerms[pixel]);
+    // The integer pipe is the busier one, unless the multiplier breaks ties too.
+    if (finish_.rounds_negatives_ && !tile_.terms_slot && index % 4 == 0) {
+      code_("vadd.i32 q{0}, q{0}, {1}", value, constant(5, bias));
     } else {
-      code_("vmla.s32 q{}, {}, {}", value, constant(5, 16), scalars_[One]);
+      code_("vmla.s32 q{}, {}, {}", value, constant(5, bias), scalars_[One]);
     }
     if (finish_.shifts_left_) {
-      code_("{1}.s32 q{0}, q{0}, {2}", value, finish_.wide_ ? "vqshl" : "vshl", constant(7, 4));
+      code_("{1}.s32 q{0}, q{0}, {2}", value, finish_.wide_ ? "vqshl" : "vshl",
+            constant(7, bias + 32));
     }
     code_("{1}.s32 q{0}, q{0}, {2}", value, finish_.wide_ ? "vqdmulh" : "vqrdmulh",
-          finish_.uniform_ ? scalars_[Mantissa] : constant(6, 16));
-    if (finish_.guards_) code_("vqshl.s32 q{0}, q{0}, {1}", value, constant(7, 4));
+          finish_.uniform_ ? scalars_[Mantissa] : constant(6, bias + 16));
+  }
+
+  void shift(int64_t value, int64_t parity) {
+    const int64_t end = (parity + 1) * half_bytes();
+    if (finish_.guards_) code_("vqshl.s32 q{0}, q{0}, {1}", value, constant(7, end - 8));
     // Adds x / 2^31 rounded down, which is -1 if x is negative: ties then round away from zero.
     if (finish_.rounds_negatives_) code_("vqdmlah.s32 q{0}, q{0}, {1}", value, scalars_[One]);
     if (finish_.uniform_) {
       code_("vrshl.s32 q{}, {}", value, scalars_[RightShift]);
     } else {
-      code_("vrshl.s32 q{0}, q{0}, {1}", value, constant(7, 4));
+      code_("vrshl.s32 q{0}, q{0}, {1}", value, constant(7, end - 4));
     }
-    return position;
   }
 
   void narrow(int64_t outputs, int64_t value, int64_t parity) {
@@ -256,8 +287,7 @@ class Finish::Writer {
   std::vector<Cursor> sums_;
   std::map<Scalar, std::string> scalars_;
   std::map<int, int64_t> loaded_;  // the position in the stream that a register holds
-  int64_t turn_ = 0;
-  int64_t odd_turn_ = 0;
+  std::vector<Vector> vectors_;
 };
 
 void Finish::write(Code& code, Cursor& stream, const Tile& tile) const {

@@ -42,6 +42,8 @@ class Finish {
   // Appends the constants that write() loads for these channels.
   void pack(PackedStream& stream, int64_t first, int64_t channels) const;
 
+  // Appends room for the loads that run ahead of the last channels.
+  void end(PackedStream& stream) const;
   // Where the bias of a group's first channel, or of its second, is among them.
   int64_t bias_position(int64_t channel) const;
 
@@ -55,6 +57,7 @@ class Finish {
     int64_t output_stride;  // bytes from pixel to pixel
     int64_t sums_slot;      // the word of the frame that holds the address of the sums
     int64_t sums_offset;    // from that address
+    bool hot;               // worth some unrolling
     // The word that points at a term for each pixel, and is moved past them.
     std::optional<int64_t> terms_slot;
   };

@@ -34,6 +34,9 @@ class Gemm {
   using Weight = std::function<int8_t(int64_t channel, int64_t k)>;
   virtual void pack(PackedStream& stream, int64_t first, const Weight& weight) const = 0;
 
+  // Appends what must follow the last of them.
+  virtual void end(PackedStream& /*stream*/) const {}
+
   Routine routine() const { return {"gemm", "helium::Gemm", text}; }
   double cycles(int64_t pixels) const { return 50 + tiles.cycles(pixels); }
 
@@ -61,6 +64,7 @@ class TiledGemm final : public Gemm {
   TiledGemm(const GemmShape& shape, Finish finish);
 
   void pack(PackedStream& stream, int64_t first, const Weight& weight) const override;
+  void end(PackedStream& stream) const override { finish_.end(stream); }
 
  private:
   void write_tile(Code& code, int64_t pixels, int64_t stream_slot) const;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
-#include <climits>
 #include <cstdlib>
+#include <map>
 #include <random>
 #include <string_view>
 
@@ -34,52 +34,91 @@ std::vector<uint32_t> registers_in(const std::string& operands) {
   return bits;
 }
 
-struct Dependences {
-  explicit Dependences(const std::vector<Instruction>& block)
-      : successors(block.size()), predecessors(block.size()), height(block.size()) {
-    for (int later = 0; later < std::ssize(block); ++later) {
-      uint32_t writes = block[later].results | block[later].stepped;
-      uint32_t uses = writes | block[later].reads;
-      for (int earlier = later - 1; earlier >= 0 && uses != 0; --earlier) {
-        const uint32_t written = block[earlier].results | block[earlier].stepped;
-        if (((written & uses) | (block[earlier].reads & writes)) == 0) continue;
-        successors[earlier].push_back(later);
-        ++predecessors[later];
-        uses &= ~written;
-        writes &= ~written;
-      }
-    }
-    for (size_t i = block.size(); i-- > 0;) {
-      for (const int next : successors[i]) {
-        int delay = (block[i].results & block[next].reads) != 0 ? block[i].latency : 1;
-        if (block[i].pipe == block[next].pipe) delay = std::max(delay, block[i].busy);
-        height[i] = std::max(height[i], height[next] + delay);
-      }
+bool conflict(const Instruction& a, const Instruction& b) {
+  const uint32_t a_writes = a.results | a.stepped;
+  const uint32_t b_writes = b.results | b.stepped;
+  return ((a_writes & (b.reads | b_writes)) | (a.reads & b_writes)) != 0;
+}
+
+// Takes whatever can start soonest, and of those the head of the longest chain.
+std::vector<int> list_order(const std::vector<Instruction>& block, Clock clock) {
+  const int count = static_cast<int>(block.size());
+  std::vector<std::vector<int>> successors(count);
+  std::vector<int> waiting(count);
+  std::vector<int> height(count);
+  for (int i = count - 1; i >= 0; --i) {
+    for (int next = i + 1; next < count; ++next) {
+      if (!conflict(block[i], block[next])) continue;
+      successors[i].push_back(next);
+      ++waiting[next];
+      int delay = (block[i].results & block[next].reads) != 0 ? block[i].latency : 1;
+      if (block[i].pipe == block[next].pipe) delay = std::max(delay, block[i].busy);
+      height[i] = std::max(height[i], height[next] + delay);
     }
   }
-
-  std::vector<std::vector<int>> successors;
-  std::vector<int> predecessors;
-  std::vector<int> height;  // the cycles of the longest chain that an instruction starts
-};
-
-// Takes whatever can start soonest, and of those the most urgent.
-std::vector<int> list_order(const std::vector<Instruction>& block, const Dependences& graph,
-                            const std::vector<int>& urgency, Clock clock) {
-  std::vector<int> waiting = graph.predecessors;
   std::vector<int> ready;
   std::vector<int> order;
-  for (int i = 0; i < std::ssize(block); ++i) {
+  for (int i = 0; i < count; ++i) {
     if (waiting[i] == 0) ready.push_back(i);
   }
   while (!ready.empty()) {
     const auto best = std::ranges::min_element(
-        ready, {}, [&](int i) { return std::pair(clock.earliest(block[i]), -urgency[i]); });
+        ready, {}, [&](int i) { return std::pair(clock.earliest(block[i]), -height[i]); });
     order.push_back(*best);
     ready.erase(best);
     clock.issue(block[order.back()]);
-    for (const int next : graph.successors[order.back()]) {
+    for (const int next : successors[order.back()]) {
       if (--waiting[next] == 0) ready.push_back(next);
+    }
+  }
+  return order;
+}
+
+// No order beats the busiest pipe, or one instruction a cycle.
+int fewest_cycles(const std::vector<Instruction>& block) {
+  std::array<int, 4> busy{};
+  int slots = 0;
+  for (const Instruction& instruction : block) {
+    busy[static_cast<size_t>(instruction.pipe)] += instruction.busy;
+    slots += instruction.predicated ? 2 : 1;
+  }
+  return std::max(slots, std::ranges::max(busy));
+}
+
+int cycles_of(const std::vector<Instruction>& block, const std::vector<int>& order, bool is_loop) {
+  constexpr size_t kWarmUp = 8;  // no instruction is felt for longer
+  Clock clock;
+  for (size_t i = order.size() - std::min(order.size(), kWarmUp); is_loop && i < order.size(); ++i)
+    clock.issue(block[order[i]]);
+  const int start = clock.now();
+  for (const int i : order) clock.issue(block[i]);
+  return clock.now() - start;
+}
+
+// Slides one or two instructions at a time past their neighbours, and keeps whatever is no slower.
+std::vector<int> improved(const std::vector<Instruction>& block, std::vector<int> order,
+                          bool is_loop) {
+  const int count = static_cast<int>(order.size());
+  const int floor = fewest_cycles(block);
+  int cycles = cycles_of(block, order, is_loop);
+  std::minstd_rand random;  // NOLINT(cert-msc51-cpp): equal inputs must give equal code
+  std::vector<int> trial;
+  for (int left = std::min(4 * count * count, 1'500'000 / std::max(count, 1));
+       left > 0 && cycles > floor; --left) {
+    trial = order;
+    const int centre = static_cast<int>(random() % count);
+    for (auto slides = 1 + random() % 3; slides > 0; --slides) {
+      int at = std::clamp(centre + static_cast<int>(random() % 7) - 3, 0, count - 1);
+      const int direction = random() % 2 == 0 ? 1 : -1;
+      for (auto steps = 1 + random() % 6; steps > 0; --steps, at += direction) {
+        const int other = at + direction;
+        if (other < 0 || other == count || conflict(block[trial[at]], block[trial[other]])) break;
+        std::swap(trial[at], trial[other]);
+      }
+    }
+    if (const int taken = cycles_of(block, trial, is_loop); taken <= cycles) {
+      cycles = taken;
+      order.swap(trial);
     }
   }
   return order;
@@ -150,33 +189,24 @@ int Clock::issue(const std::vector<Instruction>& block) {
 
 std::vector<Instruction> schedule(const std::vector<Instruction>& block, const Clock& start,
                                   bool is_loop) {
-  const Dependences graph(block);
-  const int attempts = is_loop ? 24 : 4;
-  std::minstd_rand noise;  // NOLINT(cert-msc51-cpp): equal inputs must give equal code
-  std::vector<int> urgency(block.size());
-  std::vector<int> best;
-  int fewest = INT_MAX;
-  Clock entry = start;
-  for (int attempt = 0; attempt < attempts; ++attempt) {
-    // The written order, the critical path, then variations on the latter.
-    for (int i = 0; i < std::ssize(block); ++i) {
-      urgency[i] = attempt == 0 ? -i : graph.height[i] + static_cast<int>(noise() % attempt);
+  constexpr size_t kShortBlock = 12;
+  std::vector<int> order;
+  if (block.size() < kShortBlock && !is_loop) {
+    order = list_order(block, start);
+  } else {
+    // The search is the costly part of lowering, and most layers repeat another's loops.
+    thread_local std::map<std::vector<uint32_t>, std::vector<int>> known;
+    std::vector<uint32_t> key{is_loop ? 1U : 0U};
+    for (const Instruction& i : block) {
+      const int timing = ((i.busy * 16 + i.latency) * 4 + static_cast<int>(i.pipe));
+      key.insert(key.end(), {static_cast<uint32_t>(timing), i.reads, i.results, i.stepped});
     }
-    const std::vector<int> order = list_order(block, graph, urgency, entry);
-    Clock clock = start;
-    const auto run = [&] {
-      for (const int i : order) clock.issue(block[i]);
-    };
-    if (is_loop) run();
-    const int before = clock.now();
-    run();
-    if (clock.now() - before >= fewest) continue;
-    fewest = clock.now() - before;
-    best = order;
-    if (is_loop) entry = clock;
+    const auto [entry, is_new] = known.try_emplace(key);
+    if (is_new) entry->second = improved(block, list_order(block, {}), is_loop);
+    order = entry->second;
   }
   std::vector<Instruction> ordered;
-  for (const int i : best) ordered.push_back(block[i]);
+  for (const int i : order) ordered.push_back(block[i]);
   return ordered;
 }
 

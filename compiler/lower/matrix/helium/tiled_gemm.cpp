@@ -35,7 +35,7 @@ class Products {
         unrolled_(unrolled),
         resident_(pixels * steps_ <= 6 ? steps_
                   : unrolled_          ? 6 / pixels - 1
-                                       : 0) {}
+                                       : 1) {}
 
   void write(int64_t tile_channels) {
     code_("ldr r9, [sp, #{}]", kSumsSlot);
@@ -63,6 +63,20 @@ class Products {
           inputs_[pixel].at(position(step), wide ? kHalfwordReach : kByteReach));
   }
 
+  // The end of a tile has more loads and stores than free cycles, so the next takes some over: the
+  // last pixel's load, and the stores of the last pairs of sums.
+  bool loads_late(int64_t pixel) const {
+    return pixel > 0 && pixel == pixels_ - 1 && steps_ - resident_ > 1;
+  }
+  bool stores_late(int64_t pixel, int64_t channel) const {
+    return repeats_ && pixel + 2 >= pixels_ && channel + 2 >= channels_;
+  }
+  void late_stores() {
+    for (int64_t pixel = 0; pixel < pixels_; ++pixel) {
+      if (stores_late(pixel, channels_ - 2)) store_pair(pixel, channels_ - 2, -4 * channels_);
+    }
+  }
+
   void load_pixels() {
     if (shape_.depth < chunks_[0].lanes) {
       code_.set("r0", shape_.depth);
@@ -73,7 +87,13 @@ class Products {
       code_.add(inputs_.back().name(), "r1", pixel * shape_.input_stride);
     }
     for (int64_t step = 0; step <= std::min(resident_, steps_ - 1); ++step) {
-      for (int64_t pixel = 0; pixel < pixels_; ++pixel) load_input(pixel, step);
+      for (int64_t pixel = 0; pixel < pixels_; ++pixel) {
+        if (step == resident_ && loads_late(pixel)) {
+          inputs_[pixel].move_to(position(steps_ - 1));
+        } else {
+          load_input(pixel, step);
+        }
+      }
     }
   }
 
@@ -90,11 +110,12 @@ class Products {
     reloads_ = repeats_ || followed;
     load_weights(0, 0);
     load_weights(1, 0);
-    // The last pair of sums is late, so the next tile stores it.
-    const int64_t lead = (pixels_ - 1) / 2 * row_.bytes() - (pixels_ * channels == 2 ? 8 : 0);
+    const int64_t middle = (pixels_ - 1) / 2;
+    const int64_t lead = middle * row_.bytes() - (stores_late(middle, 0) ? 8 : 0);
     if (repeats_) sums_.move_to(lead - 4 * channels);
     const auto body = [&] {
-      if (repeats_) store_pair(pixels_ - 1, channels - 2, -4 * channels);
+      late_stores();
+      if (loads_late(pixels_ - 1)) load_input(pixels_ - 1, resident_);
       tile();
       sums_.rebase(4 * channels);
     };
@@ -104,7 +125,7 @@ class Products {
       code_.count_down("r12", count, body);
     }
     if (!repeats_) return;
-    store_pair(pixels_ - 1, channels - 2, -4 * channels);
+    late_stores();
     stream_.rebase(-2 * chunks_[0].lanes);  // what was loaded ahead is not used
   }
 
@@ -130,10 +151,11 @@ class Products {
         const bool last_pair = channel + 2 >= channels_;
         if (pixel == pixels_ - 1 && (goes_on || !last_pair))
           load_weights(channel, last_pair ? (index + 1) % steps_ : index);
-        if (last && channel % 2 == 1 && !(repeats_ && last_pair && pixel == pixels_ - 1))
+        if (last && channel % 2 == 1 && !stores_late(pixel, channel - 1))
           store_pair(pixel, channel - 1, 0);
       }
-      if (index >= resident_ && (!last || reloads_) && steps_ - resident_ > 1)
+      if (index >= resident_ && (!last || (reloads_ && !loads_late(pixel))) &&
+          steps_ - resident_ > 1)
         load_input(pixel, last ? resident_ : index + 1);
     }
   }
@@ -186,8 +208,8 @@ TiledGemm::TiledGemm(const GemmShape& shape, Finish finish)
   tile_pixels = shape.runs[0] == 4 ? 2 : std::min<int64_t>(3, shape.runs[0]);
   if (shape.pixel_terms) tile_pixels = std::min(tile_pixels, finish_.most_pixels_with_terms());
   tile_channels_ = std::min<int64_t>(tile_pixels == 1 && !shape.in_pairs ? 6 : 2, row.slots());
-  // A row's last vector may reach two slots past it.
-  scratch_bytes = round_up(kSumsOffset + tile_pixels * row.bytes() + 8, 16);
+  // Loads run up to six slots past the last row.
+  scratch_bytes = round_up(kSumsOffset + tile_pixels * row.bytes() + 24, 16);
   reads_first = blocks_.count() == 1;
 
   Code code;
@@ -227,7 +249,7 @@ void TiledGemm::write_tile(Code& code, int64_t pixels, int64_t stream_slot) cons
     Products(code, stream, shape_, chunks_, row, pixels, unrolled).write(tile_channels_);
     code.fence();
     finish_.write(code, stream,
-                  {row, pixels, shape_.output_stride, kSumsSlot, kSumsOffset,
+                  {row, pixels, shape_.output_stride, kSumsSlot, kSumsOffset, uses >= 256,
                    shape_.pixel_terms ? std::optional(kTermsSlot) : std::nullopt});
     if (reads_first) return;
     stream.move_to(0);
