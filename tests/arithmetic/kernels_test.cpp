@@ -26,6 +26,12 @@ TEST(ArithmeticKernels, PortableOnHost) {
   check_kernels("host", arithmetic_layers(1, 18), {.prefix = "scalar."});
 }
 
+TEST(ArithmeticKernels, CortexM0Plus) { check_kernels("cortex-m0plus", arithmetic_layers(4, 9)); }
+
+TEST(ArithmeticKernels, CortexM4) { check_kernels("cortex-m4", arithmetic_layers(5, 18)); }
+
+TEST(ArithmeticKernels, CortexM55) { check_kernels("cortex-m55", arithmetic_layers(6, 18)); }
+
 TEST(ArithmeticKernels, FloatsAndPlainIntegers) {
   Random random(2);
   std::vector<TestLayer> layers;

@@ -4,7 +4,9 @@
 
 #include "compiler/lower/arithmetic/broadcast.h"
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/lanes/loop.h"
 #include "compiler/lower/arithmetic/linear_sum.h"
+#include "compiler/lower/arithmetic/reduction.h"
 #include "compiler/lower/fields.h"
 
 namespace thimble::arithmetic {
@@ -68,14 +70,124 @@ Lowering lower_portable_binary(const Layer& layer) {
                           .cycles = for_each_element(layer.output(), combiner.cycles)});
 }
 
+// The body of a lanes::Map for quantized operands.
+class BinaryBody {
+ public:
+  explicit BinaryBody(const Layer& layer)
+      : op_(layer.op<Binary>()),
+        types_{layer.input(0), layer.input(1)},
+        output_(layer.output()),
+        clamp_(op_.limits(output_)),
+        scaling_(op_.scaling(types_[0], types_[1], output_)),
+        linear_(fit_linear_sum(op_, types_[0], types_[1], output_)) {}
+
+  void operator()(lanes::Lanes& code) const {
+    using enum lanes::Operation;
+    const lanes::Operand a = code.load(kLeft, 0);
+    const lanes::Operand b = code.load(kRight, 2);
+    if (op_.role(0) == InputRole::Shared) {
+      code.compute(op_.kind == Binary::Kind::Minimum ? Minimum : Maximum, kLeft, a, b);
+      return code.store(kOutput, kLeft, 0, clamp_);
+    }
+    if (linear_) {
+      code.affine(kLeft, a, linear_->a_weight, linear_->offset);
+      code.compute(MultiplyAdd, kLeft, b, linear_->b_weight);
+      if (linear_->mantissa != 0) code.compute(MultiplyHigh, kLeft, kLeft, linear_->mantissa);
+      return code.store(kOutput, kLeft, linear_->shift, clamp_);
+    }
+    const lanes::Operand x = code.plus(kLeft, a, -types_[0].zero_point());
+    const lanes::Operand y = code.plus(kRight, b, -types_[1].zero_point());
+    if (op_.kind == Binary::Kind::PRelu) return prelu(code, x, y);
+    int64_t bound = reach(0) * reach(1);
+    if (op_.kind == Binary::Kind::Mul) {
+      code.compute(Multiply, kLeft, x, y);
+    } else {
+      const auto align = [&](lanes::Temp to, lanes::Operand from, int side, Multiplier factor) {
+        code.rescale(to, from, reach(side), {factor.mantissa, scaling_.shift});
+        if (factor.exponent == 0) return;
+        code.compute(AddSign, to, to);
+        code.compute(ShiftRightRounding, to, to, -factor.exponent);
+      };
+      align(kLeft, x, 0, scaling_.a);
+      align(kRight, y, 1, scaling_.b);
+      code.compute(scaling_.subtracts ? Subtract : Add, kLeft, kLeft, kRight);
+      bound = ((reach(0) + reach(1)) << scaling_.shift) / 2 + 2;
+      if (op_.kind == Binary::Kind::SquaredDifference) {
+        code.compute(Multiply, kLeft, kLeft, kLeft);
+        bound *= bound;
+      }
+    }
+    code.finish(kOutput, kLeft, kLeft, bound, scaling_.output, output_.zero_point(), clamp_);
+  }
+
+ private:
+  static constexpr int kOutput = 1;
+  static constexpr lanes::Temp kLeft{0};
+  static constexpr lanes::Temp kRight{1};
+
+  int64_t reach(int side) const { return largest_sum(types_.at(side), 1); }
+
+  // One of the two parts is zero.
+  void prelu(lanes::Lanes& code, lanes::Operand x, lanes::Operand slope) const {
+    using enum lanes::Operation;
+    const lanes::Temp negative{2};
+    code.compute(NegativePart, negative, x);
+    code.compute(Subtract, kLeft, x, negative);
+    code.compute(Multiply, negative, negative, slope);
+    code.rescale(negative, negative, reach(0) * reach(1), scaling_.output);
+    code.rescale(kLeft, kLeft, reach(0), scaling_.a);
+    code.compute(Add, kLeft, kLeft, negative);
+    code.plus(kLeft, kLeft, output_.zero_point());
+    code.store(kOutput, kLeft, 0, clamp_);
+  }
+
+  const Binary& op_;
+  std::array<TensorType, 2> types_;
+  const TensorType& output_;
+  CodeRange clamp_;
+  Binary::Scaling scaling_;
+  std::optional<LinearSum> linear_;
+};
+
+Lowering lower_tuned_binary(const Layer& layer, InstructionSet set) {
+  const auto& op = layer.op<Binary>();
+  const TensorType& output = layer.output();
+  if (!output.is_quantized() || op.kind == Binary::Kind::Div) {
+    return Refusal{"takes neither a division nor int32"};
+  }
+  const Broadcast loops(layer.input(0).shape, layer.input(1).shape);
+  const int depth = std::min(loops.rank(), 2);
+  const auto stream = [&](int side) {
+    return lanes::Stream{layer.input(side).dtype, loops.inner().strides.at(side) != 0,
+                         loops.inner(depth - 1).strides.at(side)};
+  };
+  lanes::LoopShape shape{
+      .streams = {stream(0), {output.dtype, true, loops.inner().extent}, stream(1)}};
+  if (depth == 2) shape.length = loops.inner().extent;
+  if (op.role(0) == InputRole::Shared) shape.lane_bits = lanes::bits_of(output.dtype);
+  const lanes::Loop loop = lanes::write_loop(set, shape, BinaryBody(layer));
+
+  const int64_t counted = output.elements() / shape.length.value_or(1);
+  const int64_t calls = loops.rank() > depth ? counted / loops.inner(depth - 1).extent : 1;
+  return in_order(layer,
+                  {.header = "lanes/elementwise.h",
+                   .function = fmt::format("lanes::binary<{}>", loops.rank() > depth),
+                   .params_type = "lanes::Binary",
+                   .params = {{"walk", loops.walk(depth)}, {"loop", loop.routine("binary", "Map")}},
+                   .inputs = {0, 1},
+                   .cycles = static_cast<double>(calls) * (loop.cycles(counted / calls) + 20),
+                   .cycles_per_call = loop.cycles_per_call + 40});
+}
+
 }  // namespace
 
 KernelList binary_kernels() {
-  return {{.name = "scalar.binary",
-           .ops = {"binary"},
-           .accepts = "any broadcast; int8, int16, int32 or float",
-           .lower = lower_portable_binary,
-           .takes_float = true}};
+  return with_tuned({.name = "scalar.binary",
+                     .ops = {"binary"},
+                     .accepts = "any broadcast; int8, int16, int32 or float",
+                     .lower = lower_portable_binary,
+                     .takes_float = true},
+                    "any broadcast; int8 or int16; all but division", lower_tuned_binary);
 }
 
 }  // namespace thimble::arithmetic

@@ -14,17 +14,25 @@ KernelList resize_kernels();
 KernelList softmax_kernels();
 KernelList norm_kernels();
 
-// A struct in thimble::scalar that a kernel's parameters hold, and that decides what its loops do.
+// A device struct that a kernel's parameters hold, and that decides what its loops do.
 struct Policy {
   std::string type;
   Fields fields;
   double cycles = 0;  // an element
 
-  std::string qualified() const { return "thimble::scalar::" + type; }
+  std::string scope = "scalar";
+
+  std::string qualified() const { return fmt::format("thimble::{}::{}", scope, type); }
   std::string inside(std::string_view params) const {
     return fmt::format("{}<{}>", params, qualified());
   }
 };
+
+using TunedLowering = Lowering (*)(const Layer&, InstructionSet);
+
+// The portable kernel "scalar.x", then "dsp.x" and "helium.x", which share a lowering.
+KernelList with_tuned(const KernelDescriptor& portable, const std::string& accepts,
+                      TunedLowering lower);
 
 inline double for_each_element(const TensorType& type, double cycles) {
   return cycles * static_cast<double>(type.elements());

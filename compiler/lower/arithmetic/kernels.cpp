@@ -3,6 +3,20 @@
 
 namespace thimble {
 
+KernelList arithmetic::with_tuned(const KernelDescriptor& portable, const std::string& accepts,
+                                  TunedLowering lower) {
+  const std::string stem = portable.name.substr(portable.name.find('.'));
+  KernelList list{portable};
+  for (const InstructionSet set : {InstructionSet::Dsp, InstructionSet::Helium}) {
+    list.push_back({.name = (set == InstructionSet::Dsp ? "dsp" : "helium") + stem,
+                    .ops = portable.ops,
+                    .set = set,
+                    .accepts = accepts,
+                    .lower = [=](const Layer& layer) { return lower(layer, set); }});
+  }
+  return list;
+}
+
 KernelList arithmetic_kernels() {
   using namespace arithmetic;
   KernelList all;

@@ -1,10 +1,17 @@
 #include "compiler/ops/norm.h"
 
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/lanes/loop.h"
 #include "compiler/lower/fields.h"
 
 namespace thimble::arithmetic {
 namespace {
+
+std::optional<std::string> norm_obstacle(const Layer& layer) {
+  return layer.op<Norm>().integer_obstacle(
+      layer.graph.types(layer.node.inputs),
+      {false, layer.constant(1).has_value(), layer.constant(2).has_value()});
+}
 
 Norm::Scaling norm_scaling(const Layer& layer) {
   return layer.op<Norm>().scaling(layer.input(), layer.constant(1).value(),
@@ -53,11 +60,7 @@ Lowering lower_portable_norm(const Layer& layer) {
     kernel.in_place = layer.constant(1) && layer.constant(2);
     return kernel;
   }
-  const std::vector<bool> constant{false, layer.constant(1).has_value(),
-                                   layer.constant(2).has_value()};
-  if (auto obstacle = op.integer_obstacle(layer.graph.types(layer.node.inputs), constant)) {
-    return Refusal{*obstacle};
-  }
+  if (auto obstacle = norm_obstacle(layer)) return Refusal{*obstacle};
   const Norm::Scaling scaling = norm_scaling(layer);
   return norm_kernel(layer, "scalar/norm.h",
                      {"IntegerNorm",
@@ -68,14 +71,58 @@ Lowering lower_portable_norm(const Layer& layer) {
                       36});
 }
 
+Lowering lower_tuned_norm(const Layer& layer, InstructionSet set) {
+  if (auto obstacle = norm_obstacle(layer)) return Refusal{*obstacle};
+  const DType input = layer.input().dtype;
+  const DType output = layer.output().dtype;
+  const Norm::Split split = layer.op<Norm>().split(layer.input().shape);
+  if (split.count() >= 1 << 18) return Refusal{"needs groups of fewer than 2^18 values"};
+  const Norm::Scaling scaling = norm_scaling(layer);
+  const int64_t width = split.groups * split.channels;
+  const bool once = split.positions == 1;
+  const lanes::Temp x{0};
+
+  const lanes::Loop sums = lanes::write_loop(
+      set, {{{input, true, width}}, 1, split.channels, once, lanes::bits_of(input)},
+      [&](lanes::Lanes& code) {
+        code.load(x, 0);
+        code.gather(lanes::Total::Sum, x);
+        code.gather(lanes::Total::Squares, x);
+      });
+  const lanes::LoopShape shape{
+      {{input, true, width}, {output, true, width}, {DType::Int32}, {DType::Int32}},
+      2,
+      split.channels,
+      once};
+  const lanes::Loop standardize = lanes::write_loop(set, shape, [&](lanes::Lanes& code) {
+    code.load(x, 0);
+    const lanes::Operand gain = code.load({1}, 2);
+    const lanes::Operand bias = code.load({2}, 3);
+    code.affine(x, x, lanes::argument(4), lanes::argument(5));
+    code.multiply_top_add(x, gain, bias);
+    code.store(1, x, scaling.shift, lanes::whole_range(output));
+  });
+  const double cycles = sums.cycles(split.positions) + standardize.cycles(split.positions);
+  return norm_kernel(layer, "lanes/lines.h",
+                     {"IntegerNorm",
+                      {{"moments", moments_fields(layer, scaling)},
+                       {"gains", table(scaling.gains)},
+                       {"biases", table(scaling.biases)},
+                       {"sums", sums.routine("sums", "Sums")},
+                       {"standardize", standardize.routine("standardize", "Standardize")}},
+                      cycles / static_cast<double>(split.count()),
+                      "lanes"});
+}
+
 }  // namespace
 
 KernelList norm_kernels() {
-  return {{.name = "scalar.norm",
-           .ops = {"norm"},
-           .accepts = "layer, RMS or group norm; int8, int16 or float",
-           .lower = lower_portable_norm,
-           .takes_float = true}};
+  return with_tuned({.name = "scalar.norm",
+                     .ops = {"norm"},
+                     .accepts = "layer, RMS or group norm; int8, int16 or float",
+                     .lower = lower_portable_norm,
+                     .takes_float = true},
+                    "layer, RMS or group norm; int8 or int16", lower_tuned_norm);
 }
 
 }  // namespace thimble::arithmetic

@@ -1,4 +1,5 @@
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/lanes/columns.h"
 #include "compiler/lower/arithmetic/reduction.h"
 #include "compiler/ops/adaptive_pool2d.h"
 
@@ -88,14 +89,141 @@ Lowering lower_portable_pool(const Layer& layer) {
   };
 }
 
+// The positions along an axis whose windows lie inside the input.
+RowRange whole_windows(const WindowAxis& axis, int64_t input, int64_t output) {
+  const int64_t first = ceil_div(axis.pad_before, axis.stride);
+  int64_t end = first;
+  while (end < output && axis.tap(end, axis.size - 1) < input) ++end;
+  return {first, end};
+}
+
+bool has_empty_window(const WindowAxis& axis, int64_t input, int64_t output) {
+  for (int64_t i = 0; i < output; ++i) {
+    const int64_t outside = ceil_div(std::max<int64_t>(-axis.tap(i, 0), 0), axis.dilation);
+    if (outside >= axis.size || axis.tap(i, outside) >= input) return true;
+  }
+  return false;
+}
+
+// Every tap is written out.
+lanes::Loop window_loop(const Layer& layer, const Pooling& pool, InstructionSet set) {
+  const TensorType& input = layer.input();
+  const Window& window = pool.op.window;
+  const int64_t channels = input.shape[3];
+  const lanes::LoopShape shape{.streams = {{input.dtype, true, window.x.stride * channels, true},
+                                           {input.dtype, true, channels}},
+                               .length = channels,
+                               .lane_bits = pool.averages() ? 32 : lanes::bits_of(input.dtype)};
+  return lanes::write_loop(set, shape, [&](lanes::Lanes& code) {
+    const lanes::Temp total{0};
+    const lanes::Temp value{1};
+    code.load(total, 0);
+    for (int64_t tap = 1; tap < window.taps(); ++tap) {
+      const int64_t row = tap / window.x.size * window.y.dilation;
+      code.load(value, 0,
+                (row * input.shape[2] + tap % window.x.size * window.x.dilation) * channels);
+      code.compute(pool.averages() ? lanes::Operation::Add : lanes::Operation::Maximum, total,
+                   total, value);
+    }
+    if (pool.averages()) {
+      const int64_t divisor = pool.op.divisor.value_or(window.taps());
+      code.plus(total, total, static_cast<int32_t>((divisor - window.taps()) * input.zero_point()));
+      code.compute(lanes::Operation::MultiplyHigh, total, total,
+                   averaging_factor(divisor).mantissa);
+    }
+    code.store(1, total, 0, pool.op.clamp.codes(layer.output()));
+  });
+}
+
+lanes::Loop pixel_finishing_loop(const Layer& layer, const Pooling& pool, DType totals,
+                                 InstructionSet set) {
+  const lanes::LoopShape shape{.streams = {{totals}, {layer.output().dtype}},
+                               .other_arguments = 2,
+                               .length = layer.output().shape[3],
+                               .once = true,
+                               .lane_bits = pool.averages() ? 32 : lanes::bits_of(totals)};
+  return lanes::write_loop(set, shape, [&](lanes::Lanes& code) {
+    const lanes::Temp x{0};
+    code.load(x, 0);
+    if (pool.averages()) {
+      code.compute(lanes::Operation::Add, x, x, lanes::argument(2));
+      code.compute(lanes::Operation::MultiplyHigh, x, x, lanes::argument(3));
+    }
+    code.store(1, x, 0, pool.op.clamp.codes(layer.output()));
+  });
+}
+
+Lowering lower_tuned_pool(const Layer& layer, InstructionSet set) {
+  constexpr int64_t kMostTapsWrittenOut = 16;
+  const Pooling pool(layer);
+  const Window& window = pool.op.window;
+  const TensorType& input = layer.input();
+  const Shape& in = input.shape;
+  const Shape& out = layer.output().shape;
+  const bool adaptive = layer.node.as<AdaptivePool2d>() != nullptr;
+  if (pool.averages() && !averages_by_product(input, pool.largest_count())) {
+    return Refusal{"averages too many values for one multiplication"};
+  }
+  if (!adaptive &&
+      (has_empty_window(window.y, in[1], out[1]) || has_empty_window(window.x, in[2], out[2]))) {
+    return Refusal{"has a window that lies wholly in the padding"};
+  }
+  RowRange across;
+  int64_t whole_rows = 0;
+  if (!adaptive && window.taps() <= kMostTapsWrittenOut) {
+    across = whole_windows(window.x, in[2], out[2]);
+    whole_rows = across.size() == 0 ? 0 : whole_windows(window.y, in[1], out[1]).size();
+  }
+  Kernel kernel{
+      .header = "lanes/pool.h", .rows = RowMode::Output, .per_image = true, .rows_per_pass = 1};
+  Value windows = Expression{"nullptr"};
+  if (whole_rows > 0) {
+    const lanes::Loop loop = window_loop(layer, pool, set);
+    windows = loop.routine("windows", "Windows");
+    kernel.cycles = static_cast<double>(out[0] * whole_rows) * (loop.cycles(across.size()) + 20);
+  }
+  const int64_t other_pixels = out[1] * out[2] - whole_rows * across.size();
+  if (other_pixels == 0) {
+    const int64_t pixel_bytes = in[3] * byte_size(input.dtype);
+    kernel.function = "lanes::whole_pool";
+    kernel.params_type = "lanes::WholePool";
+    kernel.params = {{"input_stride", std::min(window.y.stride, in[1]) * in[2] * pixel_bytes},
+                     {"output_stride", out[2] * pixel_bytes},
+                     {"width", out[2]},
+                     {"windows", windows}};
+    return kernel;
+  }
+  const lanes::Columns columns(pool.averages() ? lanes::Total::Sum : lanes::Total::Greatest,
+                               input.dtype, window.taps(), in[3],
+                               std::min(window.x.dilation, in[2]) * in[3]);
+  const lanes::Loop gather = columns.write(set);
+  const lanes::Loop finish = pixel_finishing_loop(layer, pool, columns.totals, set);
+  kernel.function = fmt::format("lanes::pool<{}>", pool.averages());
+  kernel.params_type = fmt::format("lanes::Pool<thimble::scalar::{}>", pool.bins);
+  kernel.params = {{"shape", pool.shape},
+                   {"height", window.y.size},
+                   {"first_whole", whole_rows > 0 ? across.begin : -1},
+                   {"whole", across.size()},
+                   {"windows", windows},
+                   {"columns", gather.routine("columns", "Columns")},
+                   {"finish", finish.routine("finish", "FinishPixel")},
+                   {"averaging", pool.averaging(input)}};
+  kernel.scratch_bytes = in[3] * byte_size(columns.totals);
+  kernel.cycles +=
+      static_cast<double>(out[0] * other_pixels) *
+      (static_cast<double>(window.y.size) * gather.cycles(window.x.size) + finish.cycles() + 70);
+  return kernel;
+}
+
 }  // namespace
 
 KernelList pool_kernels() {
-  return {{.name = "scalar.pool",
-           .ops = {"pool2d", "adaptive_pool2d"},
-           .accepts = "any window; int8, int16 or float",
-           .lower = lower_portable_pool,
-           .takes_float = true}};
+  return with_tuned({.name = "scalar.pool",
+                     .ops = {"pool2d", "adaptive_pool2d"},
+                     .accepts = "any window; int8, int16 or float",
+                     .lower = lower_portable_pool,
+                     .takes_float = true},
+                    "int8 or int16; no window wholly in the padding", lower_tuned_pool);
 }
 
 }  // namespace thimble::arithmetic

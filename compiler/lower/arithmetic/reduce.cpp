@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/lanes/columns.h"
 #include "compiler/lower/arithmetic/reduction.h"
 #include "compiler/lower/fields.h"
 
@@ -58,14 +59,110 @@ Lowering lower_portable_reduce(const Layer& layer) {
   return kernel;
 }
 
+lanes::Total total_of(const Reduction& reduction) {
+  if (reduction.kind == Reduce::Kind::Sum) return lanes::Total::Sum;
+  return reduction.kind == Reduce::Kind::Max ? lanes::Total::Greatest : lanes::Total::Least;
+}
+
+// Along the last axis.
+Kernel reduce_by_lines(const Layer& layer, const Reduction& reduction, InstructionSet set) {
+  const DType dtype = layer.input().dtype;
+  const lanes::Loop loop = lanes::write_loop(
+      set,
+      {.streams = {{dtype}},
+       .length = reduction.count,
+       .once = true,
+       .lane_bits = lanes::bits_of(dtype)},
+      [&](lanes::Lanes& code) { code.gather(total_of(reduction), code.load({0}, 0)); });
+  const Policy reducer = portable_reducer(layer, reduction);
+  Kernel kernel = reduction.kernel(dtype);
+  kernel.header = "lanes/reduce.h";
+  kernel.function = "lanes::reduce_lines";
+  kernel.params_type = reducer.inside("lanes::ReduceLines");
+  kernel.params = {{"shape", reduction.shape_fields()},
+                   {"total", loop.routine("total", "LineTotal")},
+                   {"reducer", reducer.fields}};
+  kernel.cycles = for_each_element(layer.output(), loop.cycles() + reducer.cycles);
+  return kernel;
+}
+
+lanes::Loop finishing_loop(const Layer& layer, const Reduction& reduction, DType totals,
+                           InstructionSet set) {
+  const bool sums = reduction.kind == Reduce::Kind::Sum;
+  const lanes::LoopShape shape{.streams = {{totals}, {layer.output().dtype}},
+                               .length = reduction.split.inner,
+                               .once = true,
+                               .lane_bits = sums ? 32 : lanes::bits_of(totals)};
+  return lanes::write_loop(set, shape, [&](lanes::Lanes& code) {
+    const lanes::Temp x{0};
+    code.load(x, 0);
+    if (!sums) return code.store(1, x, 0, reduction.clamp);
+    code.plus(x, x, static_cast<int32_t>(reduction.start));
+    code.finish(1, x, x, largest_sum(layer.input(), reduction.count), reduction.factor,
+                reduction.zero_point, reduction.clamp);
+  });
+}
+
+Lowering lower_tuned_reduce(const Layer& layer, InstructionSet set) {
+  const auto found = as_reduction(layer);
+  if (const auto* refusal = std::get_if<Refusal>(&found)) return *refusal;
+  const auto& reduction = std::get<Reduction>(found);
+  if (!layer.input().is_quantized() || reduction.kind >= Reduce::Kind::ArgMax) {
+    return Refusal{"takes no index of an extreme, int32 or bool"};
+  }
+  if (reduction.divisor != 0) return Refusal{"averages too many values for one multiplication"};
+  const int64_t channels = reduction.split.inner;
+  const bool accumulates = reduction.rows == RowMode::Accumulate;
+  const lanes::Columns columns(total_of(reduction), layer.input().dtype, reduction.count, channels,
+                               channels);
+  if (!columns.suits(set))
+    return Refusal{"needs a sum of at most 256 int8 values, and a multiple of 4 channels"};
+  if (channels == 1 && !accumulates) return reduce_by_lines(layer, reduction, set);
+
+  const lanes::Loop gather = columns.write(set);
+  Kernel kernel = reduction.kernel(columns.totals);
+  kernel.header = "lanes/reduce.h";
+  kernel.function = accumulates ? "lanes::accumulate" : "lanes::reduce";
+  kernel.params = {{"shape", reduction.shape_fields()},
+                   {"columns", gather.routine("columns", "Columns")}};
+  kernel.scratch_bytes = channels * byte_size(columns.totals);
+  double cycles = gather.cycles(reduction.count);
+  if (set == InstructionSet::Armv6M) {
+    const Policy sum = portable_reducer(layer, reduction);
+    kernel.params_type = "lanes::Reduce<thimble::lanes::FinishEach>";
+    kernel.params.push_back({"finish", Fields{{"channels", channels}, {"sum", sum.fields}}});
+    cycles += sum.cycles * static_cast<double>(channels);
+  } else {
+    const lanes::Loop finish = finishing_loop(layer, reduction, columns.totals, set);
+    kernel.params_type = "lanes::Reduce<thimble::lanes::Finish*>";
+    kernel.params.push_back({"finish", finish.routine("finish", "Finish")});
+    cycles += finish.cycles();
+  }
+  kernel.cycles = for_each_element(layer.output(), cycles / static_cast<double>(channels));
+  if (accumulates) kernel.cycles_per_call += gather.cycles_per_call;
+  return kernel;
+}
+
 }  // namespace
 
 KernelList reduce_kernels() {
-  return {{.name = "scalar.reduce",
-           .ops = {"reduce", "pool2d"},
-           .accepts = "any adjacent axes and any type; a pool over its whole image",
-           .lower = lower_portable_reduce,
-           .takes_float = true}};
+  KernelList list =
+      with_tuned({.name = "scalar.reduce",
+                  .ops = {"reduce", "pool2d"},
+                  .accepts = "any adjacent axes and any type; a pool over its whole image",
+                  .lower = lower_portable_reduce,
+                  .takes_float = true},
+                 "sum, mean, maximum or minimum of int8 or int16; a pool over its whole image",
+                 lower_tuned_reduce);
+  list.push_back(
+      {.name = "armv6m.reduce",
+       .ops = {"reduce", "pool2d"},
+       .set = InstructionSet::Armv6M,
+       .accepts = "a sum or average of at most 256 int8 values; a multiple of 4 channels",
+       .lower = [](const Layer& layer) {
+         return lower_tuned_reduce(layer, InstructionSet::Armv6M);
+       }});
+  return list;
 }
 
 }  // namespace thimble::arithmetic

@@ -1,6 +1,7 @@
 #include "compiler/ops/resize.h"
 
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/lanes/loop.h"
 
 namespace thimble::arithmetic {
 namespace {
@@ -19,7 +20,7 @@ struct ResizeAxis {
   }
 };
 
-Lowering lower_portable_resize(const Layer& layer) {
+Kernel lower_portable_resize(const Layer& layer) {
   const TensorType& output = layer.output();
   const ResizeAxis y(layer, 1);
   const ResizeAxis x(layer, 2);
@@ -47,14 +48,44 @@ Lowering lower_portable_resize(const Layer& layer) {
   return kernel;
 }
 
+Lowering lower_tuned_resize(const Layer& layer, InstructionSet set) {
+  const TensorType& output = layer.output();
+  if (layer.op<Resize>().kind != Resize::Kind::Bilinear || output.dtype != DType::Int8) {
+    return Refusal{"is for bilinear resizing of int8"};
+  }
+  const lanes::LoopShape shape{.streams = std::vector<lanes::Stream>(5),
+                               .other_arguments = 4,
+                               .length = output.shape[3],
+                               .once = true};
+  const lanes::Loop loop = lanes::write_loop(set, shape, [](lanes::Lanes& code) {
+    using enum lanes::Operation;
+    const lanes::Temp sum{0};
+    code.compute(Multiply, sum, code.load(sum, 0), lanes::argument(5));
+    for (int corner = 1; corner < 4; ++corner) {
+      code.compute(MultiplyAdd, sum, code.load({1}, corner), lanes::argument(5 + corner));
+    }
+    code.compute(AddSign, sum, sum);
+    code.compute(ShiftRightRounding, sum, sum, 2 * Resize::kWeightBits);
+    code.store(4, sum);
+  });
+  Kernel kernel = lower_portable_resize(layer);
+  kernel.header = "lanes/lines.h";
+  kernel.params_type = "scalar::Bilinear<int16_t, thimble::lanes::BlendPixel>";
+  kernel.params.back().value = Fields{{"blend", loop.routine("blend", "Blend")}};
+  kernel.cycles =
+      for_each_element(output, (loop.cycles() + 40) / static_cast<double>(output.shape[3]));
+  return kernel;
+}
+
 }  // namespace
 
 KernelList resize_kernels() {
-  return {{.name = "scalar.resize",
-           .ops = {"resize"},
-           .accepts = "nearest or bilinear; int8, int16 or float",
-           .lower = lower_portable_resize,
-           .takes_float = true}};
+  return with_tuned({.name = "scalar.resize",
+                     .ops = {"resize"},
+                     .accepts = "nearest or bilinear; int8, int16 or float",
+                     .lower = lower_portable_resize,
+                     .takes_float = true},
+                    "bilinear; int8", lower_tuned_resize);
 }
 
 }  // namespace thimble::arithmetic

@@ -2,6 +2,7 @@
 
 #include "compiler/lower/arithmetic/broadcast.h"
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/lanes/loop.h"
 #include "compiler/lower/fields.h"
 
 namespace thimble::arithmetic {
@@ -96,14 +97,138 @@ Lowering lower_portable_softmax(const Layer& layer) {
                         portable_softmax_line(layer));
 }
 
+// The three passes of lanes::Probabilities.
+class SoftmaxPasses {
+ public:
+  SoftmaxPasses(const Layer& layer, const Softmax::Scaling& scaling, InstructionSet set)
+      : input_(layer.input()),
+        output_(layer.output()),
+        scaling_(scaling),
+        set_(set),
+        masked_(layer.node.inputs.size() > 1),
+        wide_(input_.dtype == DType::Int16),
+        mask_{DType::Bool, !masked_ || mask_step(layer) != 0} {}
+
+  lanes::Loop greatest() const {
+    return write(2, 0, masked_ ? 32 : lanes::bits_of(input_.dtype), [&](lanes::Lanes& code) {
+      code.load(kX, kInput);
+      if (masked_) {
+        code.affine(kOther, code.load(kOther, kMask), 65535, -32768);
+        code.compute(lanes::Operation::Minimum, kX, kX, kOther);
+      }
+      code.gather(lanes::Total::Greatest, kX);
+    });
+  }
+
+  lanes::Loop sum_powers() const {
+    return write(3, 2, 32, [&](lanes::Lanes& code) {
+      const lanes::Temp power = exponential(code);
+      if (wide_) code.store(kOutput, power);
+      if (!wide_)
+        code.compute(lanes::Operation::ShiftRightRounding, power, power, scaling_.sum_bits);
+      code.gather(lanes::Total::Sum, power);
+    });
+  }
+
+  lanes::Loop normalize() const {
+    return write(3, 4, 32, [&](lanes::Lanes& code) {
+      using enum lanes::Operation;
+      if (wide_) code.load(kX, kInput);
+      const lanes::Temp power = wide_ ? kX : exponential(code);
+      code.compute(wide_ ? Multiply : MultiplyHigh, power, power, lanes::argument(kMantissa));
+      code.compute(ShiftRightRounding, power, power, lanes::argument(kShift));
+      code.plus(power, power, output_.zero_point());
+      code.store(kOutput, power, 0, lanes::whole_range(output_.dtype));
+    });
+  }
+
+ private:
+  enum Argument : uint8_t { kInput, kMask, kOutput, kPowers, kBias, kMantissa, kShift };
+  static constexpr lanes::Temp kX{0};
+  static constexpr lanes::Temp kOther{1};
+
+  lanes::Loop write(int streams, int others, int lane_bits, const lanes::Body& body) const {
+    lanes::LoopShape shape{
+        {{input_.dtype}, mask_, {output_.dtype}}, others, input_.shape.back(), true, lane_bits};
+    shape.streams.resize(streams);
+    return lanes::write_loop(set_, shape, body);
+  }
+
+  lanes::Temp exponential(lanes::Lanes& code) const {
+    using enum lanes::Operation;
+    code.load(kX, kInput);
+    const lanes::Temp kept{wide_ ? 4 : 1};
+    const lanes::Operand mask = masked_ ? code.load(kept, kMask) : 1;
+    code.compute(Add, kX, kX, lanes::argument(kBias));
+    if (wide_) {
+      code.rescale(kX, kX, 65535, scaling_.to_segments);
+      code.plus(kX, kX, 65535);
+    }
+    code.compute(PositivePart, kX, kX);
+    if (masked_) code.compute(Multiply, kX, kX, mask);
+    if (!wide_) {
+      code.look_up(kOther, kPowers, DType::Int32, kX);
+      return kOther;
+    }
+    code.interpolate(kX, kPowers);
+    if (masked_) code.compute(Multiply, kX, kX, mask);
+    return kX;
+  }
+
+  const TensorType& input_;
+  const TensorType& output_;
+  const Softmax::Scaling& scaling_;
+  InstructionSet set_;
+  bool masked_;
+  bool wide_;
+  lanes::Stream mask_;
+};
+
+Lowering lower_tuned_softmax(const Layer& layer, InstructionSet set) {
+  const TensorType& input = layer.input();
+  const int64_t depth = input.shape.back();
+  const bool wide = input.dtype == DType::Int16;
+  if (layer.op<Softmax>().log) return Refusal{"takes no logarithm"};
+  if (depth >= 4096) return Refusal{"needs lines of fewer than 4096 elements"};
+  if (wide && layer.output().dtype != DType::Int16)
+    return Refusal{"needs an int16 output for an int16 input"};
+  const Softmax::Scaling scaling = layer.op<Softmax>().scaling(input, layer.output());
+  if (scaling.output.exponent < 1) return Refusal{"needs an output scale of at most 1"};
+
+  Policy powers = exponentials(input, scaling);
+  std::vector<int32_t> rising{0};
+  rising.insert(rising.end(), scaling.exponentials.rbegin(), scaling.exponentials.rend());
+  // The routines have their own table.
+  if (!wide) powers.fields.front().value = Expression{"nullptr"};
+  const SoftmaxPasses passes(layer, scaling, set);
+  const lanes::Loop greatest = passes.greatest();
+  const lanes::Loop sum = passes.sum_powers();
+  const lanes::Loop normalize = passes.normalize();
+  return softmax_kernel(
+      layer, "lanes/lines.h",
+      {powers.inside("Probabilities"),
+       {{"depth", depth},
+        {"powers", powers.fields},
+        {"scale", softmax_scale_fields(scaling)},
+        {"table", wide ? table(Softmax::exp_segments()) : table(rising)},
+        {"top", rising.size() - 1},
+        {"greatest", greatest.routine("greatest", "Greatest")},
+        {"sum_powers", sum.routine("sum_powers", "SumPowers")},
+        {"normalize", normalize.routine("normalize", "Normalize")}},
+       (greatest.cycles() + sum.cycles() + normalize.cycles()) / static_cast<double>(depth),
+       "lanes"});
+}
+
 }  // namespace
 
 KernelList softmax_kernels() {
-  return {{.name = "scalar.softmax",
-           .ops = {"softmax"},
-           .accepts = "softmax or its logarithm, with any mask; int8, int16 or float",
-           .lower = lower_portable_softmax,
-           .takes_float = true}};
+  return with_tuned({.name = "scalar.softmax",
+                     .ops = {"softmax"},
+                     .accepts = "softmax or its logarithm, with any mask; int8, int16 or float",
+                     .lower = lower_portable_softmax,
+                     .takes_float = true},
+                    "softmax with any mask; int8 or int16; lines of fewer than 4096",
+                    lower_tuned_softmax);
 }
 
 }  // namespace thimble::arithmetic

@@ -138,7 +138,9 @@ Instruction::Instruction(std::string source) : text(std::move(source)) {
   const std::vector<uint32_t> named = registers_in(text.substr(text.find(' ')));
   const size_t written = is({"vst", "str", "vctp"}) ? 0 : is({"ldrd", "vmlalv"}) ? 2 : 1;
   for (size_t i = 0; i < named.size(); ++i) (i < written ? results : reads) |= named[i];
-  if (is({"vmla.", "vqdmlah", "vsli", "vqmov", "vrshl", "vpsel"})) reads |= results;
+  if (is({"vmla.", "vmlas", "vmaxv", "vminv", "vqshrn", "vqdmlah", "vsli", "vqmov", "vrshl",
+          "vpsel"}))
+    reads |= results;
   if (is({"vctp"})) results = kPredicateBit;
 
   if (const size_t bracket = text.find('['); bracket != std::string::npos) {
@@ -162,7 +164,7 @@ Instruction::Instruction(std::string source) : text(std::move(source)) {
   } else {
     pipe = Pipe::Integer;
     busy = 2;
-    latency = is({"vqmov"}) ? 3 : is({"vrshl", "vqshl"}) ? 2 : 1;
+    latency = is({"vqmov", "vqshrn"}) ? 3 : is({"vrsh", "vqshl", "vmaxv", "vminv"}) ? 2 : 1;
   }
 }
 

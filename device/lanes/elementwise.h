@@ -1,0 +1,35 @@
+#pragma once
+
+// The kernels in this folder serve the DSP extension and Helium alike: their inner loops are
+// assembly routines, which the compiler writes for each layer.
+
+#include "../scalar/walk.h"
+
+namespace thimble::lanes {
+
+// `b` is the second operand, or a table.
+using Map = void(const void* a, void* output, const void* b, int32_t count);
+
+struct Binary {
+  scalar::Walk walk;
+  Map* loop;
+};
+
+template <bool kNested, typename A, typename B, typename Out>
+inline void binary(const Binary& p, const A* a, const B* b, Out* output, Rows rows) {
+  scalar::walk<kNested>(p.walk, rows, [&](int32_t in_a, int32_t in_b, int32_t at, int32_t count) {
+    p.loop(a + in_a, output + at, b + in_b, count);
+  });
+}
+
+struct Pointwise {
+  int32_t row_size;
+  const void* table;
+  Map* loop;
+};
+
+inline void pointwise(const Pointwise& p, const void* input, void* output, Rows rows) {
+  p.loop(input, output, p.table, (rows.end - rows.begin) * p.row_size);
+}
+
+}  // namespace thimble::lanes

@@ -1,0 +1,84 @@
+#pragma once
+
+// What the portable softmax, norm and resize do to one line or pixel, with routines for the loops.
+
+#include "../scalar/norm.h"
+#include "../scalar/resize.h"
+#include "../scalar/softmax.h"
+
+namespace thimble::lanes {
+
+// A softmax goes through its line three times. An element's index into the table is x + bias, or 0
+// if that is negative or it is masked. For int16, the second pass leaves the exponentials in y.
+using Greatest = int32_t(const void* x, const uint8_t* mask);
+using SumPowers = int32_t(const void* x, const uint8_t* mask, void* y, const void* table,
+                          int32_t bias);
+using Normalize = void(const void* x, const uint8_t* mask, void* y, const void* table, int32_t bias,
+                       int32_t mantissa, int32_t shift);
+
+inline const uint8_t* values_of(scalar::NoMask) { return nullptr; }
+inline const uint8_t* values_of(scalar::Mask mask) { return mask.values; }
+
+template <typename Exponentials>
+struct Probabilities {
+  int32_t depth;
+  Exponentials powers;
+  scalar::SoftmaxScale scale;
+  const void* table;
+  int32_t top;  // the index of the greatest element
+  Greatest* greatest;
+  SumPowers* sum_powers;
+  Normalize* normalize;
+
+  template <typename In, typename Out, typename AnyMask>
+  void operator()(const In* x, Out* y, AnyMask any_mask) const {
+    const uint8_t* mask = values_of(any_mask);
+    const int32_t bias = top - greatest(x, mask);
+    const int32_t sum = sum_powers(x, mask, y, table, bias);
+    // A line that is wholly masked sums to zero, and any modest factor will do for it.
+    const Multiplier factor = scale(powers.inverse(sum == 0 ? 1 << 20 : sum));
+    if (sizeof(In) == 1) {
+      normalize(x, mask, y, table, bias, factor.mantissa, 31 - factor.exponent);
+    } else {
+      normalize(y, mask, y, table, bias, factor.mantissa, 30 - factor.exponent);
+    }
+  }
+};
+
+// Each takes one group, `positions` runs of channels. The first returns the sum.
+using Sums = int32_t(const void* x, uint64_t* squares, int32_t positions);
+using Standardize = void(const void* x, void* y, const int32_t* gains, const int32_t* biases,
+                         uint32_t factor, uint32_t offset, int32_t positions);
+
+struct IntegerNorm {
+  scalar::Moments moments;
+  const int32_t* gains;
+  const int32_t* biases;
+  Sums* sums;
+  Standardize* standardize;
+
+  void operator()(const scalar::NormShape& shape, const void* x, void* y, int32_t first) const {
+    uint64_t squares;
+    const int32_t sum = sums(x, &squares, shape.positions);
+    const scalar::Deviation deviation = moments.deviation(sum, squares);
+    standardize(x, y, gains + first, biases + first, deviation.factor, 0 - deviation.offset,
+                shape.positions);
+  }
+};
+
+// The weighted sum of four pixels, whose weights add up to 2^20.
+using Blend = void(const int8_t*, const int8_t*, const int8_t*, const int8_t*, int8_t* output,
+                   int32_t, int32_t, int32_t, int32_t);
+
+struct BlendPixel {
+  Blend* blend;
+
+  void operator()(const scalar::Corners<int8_t, int16_t> p, int8_t* output, int32_t) const {
+    const int32_t left = 1024 - p.x_weight;
+    const int32_t above = 1024 - p.y_weight;
+    blend(p.above, p.above + p.right, p.below, p.below + p.right, output, above * left,
+          above * p.x_weight, p.y_weight * left, p.y_weight * p.x_weight);
+  }
+};
+
+}  // namespace thimble::lanes
