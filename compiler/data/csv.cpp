@@ -69,6 +69,14 @@ std::optional<double> parse_number(std::string_view cell, char delimiter) {
   return value;
 }
 
+// By the last line or, since that may have been cut short, by a line of numbers before it.
+size_t column_count(const std::vector<CsvLine>& lines, char delimiter) {
+  const size_t last = split_cells(lines.back().text, delimiter).size();
+  const auto before =
+      split_cells(lines[lines.size() - std::min<size_t>(lines.size(), 2)].text, delimiter);
+  return before.size() > last && parse_number(before.back(), delimiter) ? before.size() : last;
+}
+
 // What pandas writes for columns that have no names: 0,1,2 or, with its index, ,0,1,2.
 bool counts_columns(std::span<const std::string_view> cells) {
   if (!cells.empty() && cells[0].empty()) cells = cells.subspan(1);
@@ -149,10 +157,7 @@ StoredArray read_csv(const std::filesystem::path& path, const Observer& observer
   const std::vector<CsvLine> lines = content_lines(text);
   if (lines.empty()) user_error("{} has no samples", path.string());
   const char delimiter = delimiter_of(lines.back().text);
-  // The last line may have been cut short.
-  const size_t columns = std::max(
-      split_cells(lines.back().text, delimiter).size(),
-      split_cells(lines[lines.size() - (lines.size() > 4 ? 2 : 1)].text, delimiter).size());
+  const size_t columns = column_count(lines, delimiter);
 
   std::vector<double> values;
   size_t first_column = 0;

@@ -1,0 +1,109 @@
+#include "compiler/driver/output_folder.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <random>
+
+#include "tests/cli/contents.h"
+
+namespace thimble::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+TEST(OutputFolder, DeletesStaleFilesAndKeepsTheUsers) {
+  const TemporaryFolder folder;
+  write_output_folder(folder.path(), {{"a.h", "1"}, {"old/deep/b.h", "2"}, {"shared/c.h", "3"}});
+  write_file(folder / "main.c", "mine");
+  write_file(folder / "shared/notes", "mine too");
+  write_output_folder(folder.path(), {{"a.h", "4"}, {"new/d.h", "5"}});
+  EXPECT_EQ(contents_of(folder.path()),
+            (Files{{"a.h", "4"},
+                   {kFileListName, "a.h\ngenerated_files.txt\nnew/d.h\n"},
+                   {"main.c", "mine"},
+                   {"new/d.h", "5"},
+                   {"shared/notes", "mine too"}}));
+  EXPECT_FALSE(std::filesystem::exists(folder / "old"));
+}
+
+TEST(OutputFolder, RefusesToReplaceTheUsersFile) {
+  for (const char* mine : {"CMakeLists.txt", "CMakeLists.txt/inside", "thimble"}) {
+    const TemporaryFolder folder;
+    write_output_folder(folder.path(), {{"a.h", "1"}});
+    write_file(folder / mine, "mine");
+    const Files before = contents_of(folder.path());
+    EXPECT_THAT(
+        [&] {
+          write_output_folder(folder.path(),
+                              {{"a.h", "2"}, {"CMakeLists.txt", "3"}, {"thimble/b.h", "4"}});
+        },
+        ThrowsMessage<UserError>(HasSubstr(*std::filesystem::path(mine).begin())));
+    EXPECT_EQ(contents_of(folder.path()), before);
+  }
+}
+
+TEST(OutputFolder, AnEditedListReachesNothingOutside) {
+  const TemporaryFolder root;
+  write_file(root / "elsewhere/precious", "mine");
+  write_file(root / "out" / kFileListName,
+             fmt::format("../elsewhere/precious\n{}\nlink/precious\n..\n.\n\ngenerated_files.txt\n",
+                         (root / "elsewhere/precious").string()));
+  std::filesystem::create_directory_symlink(root / "elsewhere", root / "out/link");
+  write_output_folder(root / "out", {{"a.h", "1"}});
+  EXPECT_EQ(read_file(root / "elsewhere/precious"), "mine");
+}
+
+TEST(OutputFolder, MayBeALinkOrEndInASlash) {
+  const TemporaryFolder root;
+  write_output_folder(root / "new/real/", {{"sub/a.h", "1"}});
+  std::filesystem::create_directory_symlink(root / "new/real", root / "link");
+  write_output_folder(root / "link", {{"sub/b.h", "2"}});
+  EXPECT_EQ(contents_of(root / "new/real"),
+            (Files{{kFileListName, "generated_files.txt\nsub/b.h\n"}, {"sub/b.h", "2"}}));
+}
+
+TEST(OutputFolder, IsWholeAfterAKillAtAnyMoment) {
+  const TemporaryFolder folder;
+  std::vector<Files> versions(2);
+  std::vector<Files> wholes;
+  for (size_t version = 0; version < 2; ++version) {
+    for (size_t i = 0; i < 20; ++i) {
+      versions[version][fmt::format("sub/{}.h", i + 5 * version)] = std::to_string(version);
+    }
+    write_output_folder(folder.path(), versions[version]);
+    wholes.push_back(contents_of(folder.path()));
+  }
+  std::minstd_rand random(1);
+  for (int round = 0; round < 60; ++round) {
+    // Reading this pipe to its end waits for the writer and for all that it started.
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    const pid_t writer = fork();
+    ASSERT_GE(writer, 0);
+    if (writer == 0) {
+      for (size_t turn = 0;; ++turn) write_output_folder(folder.path(), versions[turn % 2]);
+    }
+    close(ends[1]);
+    usleep(random() % 8000);
+    kill(writer, SIGKILL);
+    waitpid(writer, nullptr, 0);
+    char byte = 0;
+    ASSERT_EQ(read(ends[0], &byte, 1), 0);
+    close(ends[0]);
+
+    Files found = contents_of(folder.path());
+    std::erase_if(found, [](const auto& file) { return file.first.starts_with(".thimble"); });
+    ASSERT_THAT(wholes, ::testing::Contains(found));
+  }
+  write_output_folder(folder.path(), versions[0]);
+  EXPECT_EQ(contents_of(folder.path()), wholes[0]);
+}
+
+}  // namespace
+}  // namespace thimble::testing
