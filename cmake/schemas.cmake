@@ -10,3 +10,8 @@ add_custom_command(
   VERBATIM)
 target_sources(thimble_library PRIVATE ${schema_dir}/tflite/schema_generated.h)
 target_include_directories(thimble_library SYSTEM PUBLIC ${schema_dir})
+
+# Only ONNX's message classes are used, and they are a library of their own.
+find_library(ONNX_PROTO onnx_proto REQUIRED)
+pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET protobuf)
+target_link_libraries(thimble_library PRIVATE ${ONNX_PROTO} PkgConfig::protobuf)

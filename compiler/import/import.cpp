@@ -35,7 +35,7 @@ constexpr std::array kSignatures{
     Signature{0, "\x80\x02", nullptr, kWeightsOnly},  // torch.save before 1.6
     Signature{0, "\x80\x04", nullptr, kWeightsOnly},  // pickle.dump
     Signature{0, "\x80\x05", nullptr, kWeightsOnly},
-    Signature{0, "\x08", nullptr, "is an ONNX model, which this build cannot read"},
+    Signature{0, "\x08", import_onnx},
 };
 
 std::string first_bytes(const std::filesystem::path& path) {

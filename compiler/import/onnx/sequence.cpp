@@ -1,0 +1,222 @@
+// Recurrent layers and attention.
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "compiler/import/onnx/layer.h"
+#include "compiler/ops/compose/compose.h"
+#include "compiler/ops/gru.h"
+#include "compiler/ops/lstm.h"
+
+namespace thimble::onnx {
+namespace {
+
+// What LSTM and GRU share: their inputs, in the terms of Thimble's operators.
+class Recurrence {
+ public:
+  // `gates` gives the place in the file of each of Thimble's gates.
+  Recurrence(Layer& layer, std::vector<int64_t> gates, const std::vector<std::string>& activations)
+      : layer_(layer), b_(layer.builder()), gates_(std::move(gates)) {
+    const std::string direction = layer.text("direction", "forward");
+    if (direction != "reverse" && direction != "bidirectional")
+      layer.require("direction", "forward");
+    if (direction != "reverse") reversed_.push_back(false);
+    if (direction != "forward") reversed_.push_back(true);
+    if (layer.integer("layout", 0) != 0) order_ = {1, 0, 2};
+    if (layer.shape(0).size() != 3 || layer.shape(2).size() != 3 ||
+        layer.shape(2)[0] != std::ssize(reversed_)) {
+      user_error("the input {} and the weights {} make no {} layer", to_string(layer.shape(0)),
+                 to_string(layer.shape(2)), direction);
+    }
+    x_ = b_.transpose(layer.input(0), order_);
+    hidden_ = layer.shape(2)[2];
+    layer.require("hidden_size", hidden_);
+    check_options(activations);
+  }
+
+  const std::vector<bool>& reversed() const { return reversed_; }
+  TensorId x() const { return x_; }
+
+  TensorId weights(size_t input, int64_t direction) {
+    return in_gate_order(source::select(b_, layer_.input(input), 0, direction));
+  }
+
+  // Of the input (half 0) or of the hidden state (half 1).
+  TensorId bias(int64_t direction, int64_t half) {
+    const int64_t rows = std::ssize(gates_) * hidden_;
+    if (!layer_.has_input(3)) return source::filled(b_, DType::Float32, {rows}, 0);
+    const TensorId both = b_.reshape(source::select(b_, layer_.input(3), 0, direction), {2, rows});
+    return in_gate_order(source::select(b_, both, 0, half));
+  }
+
+  TensorId initial(size_t input, int64_t direction) {
+    if (!layer_.has_input(input)) {
+      return source::filled(b_, DType::Float32, {b_.shape(x_)[1], hidden_}, 0);
+    }
+    return source::select(b_, b_.transpose(layer_.input(input), order_), 0, direction);
+  }
+
+  // From the outputs of each direction.
+  void finish(const std::vector<std::vector<TensorId>>& results) {
+    const bool batch_first = order_[0] == 1;
+    for (size_t output = 0; output < results[0].size(); ++output) {
+      std::vector<TensorId> parts;
+      parts.reserve(results.size());
+      for (const auto& result : results) parts.push_back(result[output]);
+      const TensorId joined = source::stack(b_, parts, output == 0 ? 1 : 0);
+      const Permutation order = output == 0 ? Permutation{2, 0, 1, 3} : order_;
+      layer_.add_output(batch_first ? b_.transpose(joined, order) : joined);
+    }
+  }
+
+ private:
+  void check_options(const std::vector<std::string>& usual) {
+    const auto given = layer_.attribute<std::vector<std::string>>("activations", usual);
+    for (size_t i = 0; i < given.size(); ++i) {
+      const std::string& wanted = usual[i % usual.size()];
+      const auto lower = [](unsigned char c) { return std::tolower(c); };
+      if (!std::ranges::equal(given[i], wanted, {}, lower, lower)) {
+        user_error("its activation {} is {}; only {} is supported", i, given[i], wanted);
+      }
+    }
+    layer_.ignore("activation_alpha");  // neither sigmoid nor tanh takes one
+    layer_.ignore("activation_beta");
+    if (!layer_.has_input(4)) return;
+    for (const int64_t length : layer_.indices(4, "sequence_lens")) {
+      if (length != b_.shape(x_)[0]) {
+        user_error("its sequence_lens has {}, not all {} steps", length, b_.shape(x_)[0]);
+      }
+    }
+  }
+
+  TensorId in_gate_order(TensorId rows) {
+    const auto blocks = source::split(b_, rows, 0, Shape(gates_.size(), hidden_));
+    std::vector<TensorId> ordered;
+    ordered.reserve(gates_.size());
+    for (const int64_t gate : gates_) ordered.push_back(blocks[gate]);
+    return compose::concat(b_, ordered, 0);
+  }
+
+  Layer& layer_;
+  Builder& b_;
+  std::vector<int64_t> gates_;
+  std::vector<bool> reversed_;
+  Permutation order_{0, 1, 2};
+  TensorId x_ = 0;
+  int64_t hidden_ = 0;
+};
+
+void lstm(Layer& layer) {
+  Builder& b = layer.builder();
+  layer.require("input_forget", 0);
+  if (layer.has_input(7)) {
+    const Array peepholes = to_float(layer.constant(7, "peepholes"));
+    if (std::ranges::count(peepholes.values<float>(), 0.0F) != peepholes.size()) {
+      user_error("it has peephole connections");
+    }
+  }
+  Recurrence cell(layer, {0, 2, 3, 1}, {"Sigmoid", "Tanh", "Tanh"});
+  std::vector<std::vector<TensorId>> results;
+  for (const bool reverse : cell.reversed()) {
+    const int64_t d = std::ssize(results);
+    Lstm op;
+    op.reverse = reverse;
+    results.push_back(b.add_node(
+        make_op(op),
+        {cell.x(), cell.initial(5, d), cell.initial(6, d), cell.weights(1, d), cell.weights(2, d),
+         source::binary(b, Binary::Kind::Add, cell.bias(d, 1), cell.bias(d, 0))}));
+  }
+  cell.finish(results);
+}
+
+void gru(Layer& layer) {
+  Recurrence cell(layer, {1, 0, 2}, {"Sigmoid", "Tanh"});
+  std::vector<std::vector<TensorId>> results;
+  for (const bool reverse : cell.reversed()) {
+    const int64_t d = std::ssize(results);
+    Gru op;
+    op.reverse = reverse;
+    op.reset_after = layer.integer("linear_before_reset", 0) != 0;
+    results.push_back(layer.builder().add_node(
+        make_op(op), {cell.x(), cell.initial(5, d), cell.weights(1, d), cell.weights(2, d),
+                      cell.bias(d, 0), cell.bias(d, 1)}));
+  }
+  cell.finish(results);
+}
+
+// As [batch, heads, tokens, width].
+TensorId by_head(Builder& b, Layer& layer, size_t input, const std::string& heads) {
+  const Shape shape = layer.shape(input);
+  if (shape.size() == 4) {
+    layer.require(heads, shape[1]);
+    return layer.input(input);
+  }
+  if (shape.size() != 3) user_error("its input {} should have 3 or 4 axes", to_string(shape));
+  const Shape split{shape[0], shape[1], layer.integer(heads), -1};
+  return b.transpose(source::reshape(b, layer.input(input), split), {0, 2, 1, 3});
+}
+
+// Several heads of queries may share one of keys and values.
+TensorId shared_by(Builder& b, TensorId x, int64_t heads) {
+  const Shape s = b.shape(x);
+  if (s[1] == heads) return x;
+  if (s[1] == 0 || heads % s[1] != 0) user_error("{} heads cannot share {}", heads, s[1]);
+  x = compose::expand(b, source::unsqueeze(b, x, 2), {s[0], s[1], heads / s[1], s[2], s[3]});
+  return b.reshape(x, {s[0], heads, s[2], s[3]});
+}
+
+TensorId causal_mask(Builder& b, int64_t queries, int64_t keys) {
+  const auto positions = [&](int64_t count) {
+    return source::offsets_of(b, source::filled(b, DType::Bool, {count}, 0));
+  };
+  return source::compare(b, Compare::Kind::GreaterEqual,
+                         source::unsqueeze(b, positions(queries), 1), positions(keys));
+}
+
+TensorId attention(Builder& b, Layer& layer) {
+  for (size_t i = 4; i < layer.input_count(); ++i) {
+    if (layer.has_input(i)) user_error("it has a cache of keys and values (input {})", i);
+  }
+  layer.require("left_window_size", -1);
+  layer.require("right_window_size", -1);
+  layer.ignore("softmax_precision");
+  layer.ignore("qk_matmul_output_mode");  // of an output that is refused
+  const TensorId q = by_head(b, layer, 0, "q_num_heads");
+  const Shape queries = b.shape(q);
+  const TensorId k = shared_by(b, by_head(b, layer, 1, "kv_num_heads"), queries[1]);
+  const TensorId v = shared_by(b, by_head(b, layer, 2, "kv_num_heads"), queries[1]);
+  const int64_t keys = b.shape(k)[2];
+
+  TensorId scores = compose::matmul(b, q, source::swap_axes(b, k, 2, 3));
+  scores =
+      source::scaled(b, scores, layer.real("scale", 1 / std::sqrt(static_cast<float>(queries[3]))));
+  if (const float cap = layer.real("softcap", 0); cap > 0) {
+    scores = source::pointwise(b, source::scaled(b, scores, 1 / cap), Function::Tanh);
+    scores = source::scaled(b, scores, cap);
+  }
+  std::optional<TensorId> mask;
+  if (layer.integer("is_causal", 0) != 0) mask = causal_mask(b, queries[2], keys);
+  if (layer.has_input(3)) {
+    const TensorId given = layer.input(3);
+    if (source::extent_of(b, given, -1) != keys)
+      user_error("its mask does not span all {} keys", keys);
+    if (b.type(given).dtype == DType::Bool) {
+      mask = mask ? source::compare(b, Compare::Kind::And, *mask, given) : given;
+    } else {
+      scores = source::binary(b, Binary::Kind::Add, scores, given);
+    }
+  }
+  const TensorId weights = mask ? b.add(Softmax{}, {scores, *mask}) : b.add(Softmax{}, {scores});
+  const TensorId y = compose::matmul(b, weights, v);
+  if (layer.shape(0).size() == 4) return y;
+  return source::reshape(b, b.transpose(y, {0, 2, 1, 3}), {queries[0], queries[2], -1});
+}
+
+}  // namespace
+
+Converters sequence_converters() {
+  return {{"Attention", giving(attention)}, {"GRU", gru}, {"LSTM", lstm}};
+}
+
+}  // namespace thimble::onnx
