@@ -4,7 +4,7 @@
 // written for the layer computes one output row straight from the input, a few neighbouring pixels
 // of one channel at a time, so that each input that it loads serves several taps.
 
-#include "../kernel.h"
+#include "padding.h"
 
 namespace thimble::armv6m {
 
@@ -16,17 +16,6 @@ struct WindowRow {
 };
 
 using DepthwiseRow = void(const int8_t* weights, void* output, const WindowRow* rows);
-
-// Fills whole words, of which there is at least one.
-inline void fill_words(void* to, uint32_t word, int32_t count) {
-  using Word [[gnu::may_alias]] = uint32_t;
-  auto* at = static_cast<Word*>(to);
-  Word* const end = at + count;
-  do {
-    __asm__("" : "+l"(at));  // or the optimizer calls the library
-    *at++ = word;
-  } while (at != end);
-}
 
 struct Depthwise {
   int32_t input_height;
@@ -83,15 +72,11 @@ struct Depthwise1d {
 // Inputs that run into the padding are put together with it in the scratch.
 template <typename T>
 inline void pad_pixels(const Depthwise1d& p, const T* input, int32_t first, Rows pixels, T* to) {
-  for (int32_t x = pixels.begin; x < pixels.end; ++x) {
-    T* const end = to + p.input_channels;
-    const bool inside = x >= 0 && x < p.input_length;
-    const T zero_point = static_cast<T>(p.zero_point);
-    const T* from = inside ? input + (x - first) * p.input_channels : &zero_point;
-    for (const int32_t step = inside ? 1 : 0; to != end; from += step) {
-      __asm__("" : "+l"(to));  // or the optimizer calls the library
-      *to++ = *from;
-    }
+  const auto zero_point = static_cast<T>(p.zero_point);
+  for (int32_t x = pixels.begin; x < pixels.end; ++x, to += p.input_channels) {
+    const bool real = x >= 0 && x < p.input_length;
+    copy_or_repeat(real ? input + (x - first) * p.input_channels : &zero_point, real, to,
+                   p.input_channels);
   }
 }
 

@@ -73,9 +73,22 @@ Window same_window(const Shape& input, int64_t size, int64_t stride) {
   return {axis.padded_same(input[1]), axis.padded_same(input[2])};
 }
 
+ThumbLayers thumb_linear_layers(bool wide) {
+  Random random(30);
+  ThumbLayers layers;
+  for (const int64_t depth : {1, 8, 33, 36, 37, 64, 65, 100, 128, 259}) {
+    for (const Shape& input : {Shape{depth}, Shape{random.integer(2, 9), depth}}) {
+      const ConvSpec spec = varied_spec(random, {}, wide);
+      layers.push_back(with_varied_constants(
+          random, linear_layer(random, input, random.integer(1, 19), spec.clamp, spec.dtype)));
+    }
+  }
+  return layers;
+}
+
 ThumbLayers thumb_conv_layers(bool wide) {
   Random random(31);
-  ThumbLayers layers;
+  ThumbLayers layers = thumb_linear_layers(wide);
   for (int i = 0; i < 90; ++i) {
     const int64_t groups = random.pick({1, 1, 1, 2, 3});
     const bool column = i % 5 == 0;
@@ -87,13 +100,6 @@ ThumbLayers thumb_conv_layers(bool wide) {
     layers.push_back(varied_conv(
         random, {input, groups * random.integer(1, 11), i % 3 == 0 ? Window{} : window, groups},
         wide));
-  }
-  for (const int64_t depth : {1, 8, 33, 36, 37, 64, 65, 100, 128, 259}) {
-    for (const Shape& input : {Shape{depth}, Shape{random.integer(2, 9), depth}}) {
-      const ConvSpec spec = varied_spec(random, {}, wide);
-      layers.push_back(with_varied_constants(
-          random, linear_layer(random, input, random.integer(1, 19), spec.clamp, spec.dtype)));
-    }
   }
   // Hot enough to be unrolled in full, long enough for several strips, and past the reach of
   // immediate offsets.
@@ -169,6 +175,42 @@ ThumbLayers thumb_transposed_layers(bool wide) {
   return layers;
 }
 
+ThumbLayers thumb_matmul_layers(bool wide) {
+  Random random(35);
+  ThumbLayers layers;
+  const auto add = [&](int64_t rows, int64_t columns, int64_t depth) {
+    const DType dtype = wide && random.chance(0.3F) ? DType::Int16 : DType::Int8;
+    BatchMatmul op;
+    op.b_transposed = random.chance(0.5F);
+    op.alpha = random.pick({1.0F, 0.125F, dtype == DType::Int8 ? -0.3F : 0.3F});
+    op.clamp = random_clamp(random);
+    const int64_t batches = random.integer(1, 3);
+    Shape b{random.pick({batches, batches, int64_t{1}}), depth, columns};
+    if (op.b_transposed) std::swap(b[1], b[2]);
+    const Shape a{random.pick({batches, batches, int64_t{1}}), rows, depth};
+    layers.push_back(make_layer(
+        make_op(op),
+        {{random.activations(a, dtype)}, {random.activations(b, dtype), random.chance(0.2F)}}));
+  };
+  for (int i = 0; i < 50; ++i) {
+    add(random.integer(1, 9), random.integer(1, 9),
+        random.pick({1, 2, 3, 4, 7, 8, 13, 16, 32, 37, 63, 64, 103}));
+  }
+  for (int i = 0; i < 3; ++i) {
+    add(3, 2, 4100);
+    add(2, 4100, 5);
+  }
+  return layers;
+}
+
+TEST(DspMatrix, BatchMatmul) {
+  check_kernels("cortex-m4", thumb_matmul_layers(true), {.prefix = "dsp.batch_matmul"});
+}
+
+TEST(Armv6mMatrix, BatchMatmul) {
+  check_kernels("cortex-m0", thumb_matmul_layers(false), {.prefix = "armv6m.batch_matmul"});
+}
+
 TEST(DspMatrix, Convolution) {
   check_kernels("cortex-m4", thumb_conv_layers(true), {.prefix = "dsp.conv"});
 }
@@ -183,6 +225,26 @@ TEST(DspMatrix, Depthwise1d) {
 
 TEST(DspMatrix, TransposedConvolution) {
   check_kernels("cortex-m4", thumb_transposed_layers(true), {.prefix = "dsp.transposed_conv"});
+}
+
+TEST(Armv6mMatrix, Convolution) {
+  check_kernels("cortex-m0", thumb_conv_layers(false), {.prefix = "armv6m.conv"});
+}
+
+TEST(Armv6mMatrix, Depthwise) {
+  check_kernels("cortex-m0", thumb_depthwise_layers(false), {.prefix = "armv6m.depthwise"});
+}
+
+TEST(Armv6mMatrix, Depthwise1d) {
+  check_kernels("cortex-m0", thumb_depthwise_1d_layers(false), {.prefix = "armv6m.depthwise_1d"});
+}
+
+TEST(Armv6mMatrix, TransposedConvolution) {
+  check_kernels("cortex-m0", thumb_transposed_layers(false), {.prefix = "armv6m.transposed_conv"});
+}
+
+TEST(Armv6mMatrix, MatrixVector) {
+  check_kernels("cortex-m0", thumb_linear_layers(false), {.prefix = "armv6m.matvec"});
 }
 
 }  // namespace

@@ -105,7 +105,7 @@ class DepthwiseWriter {
   // Fails if the registers do not suffice.
   bool write(const RowPattern& pattern, thumb::DepthwiseCode& result) const {
     const int64_t rows = conv_.window.y.size;
-    const bool moves = pattern.size() > 1 || pattern[0].repeats > 1;
+    const bool moves = pattern[0].lead_in != 0 || pattern[0].advance;
     const int64_t frame = round_up(kRows + 8 * rows + 4, 8) - 4;
     Assembly code;
     code.comment("r0 weights, r1 output; on the stack, how far each window row is from r1");
@@ -120,20 +120,13 @@ class DepthwiseWriter {
       const Register input = entry.load("ldr", "r2", 8 * row);
       if (!multiplies()) entry("sub {0}, {0}, r1", input);
       entry("str {}, [sp, #{}]", input, kRows + 8 * row);
-      if (moves || pattern[0].first_column != 0) {
+      if (moves && conv_.window.y.padded()) {
         entry("str {}, [sp, #{}]", entry.load("ldr", "r2", 8 * row + 4), kRows + 8 * row + 4);
       }
     }
     int64_t cycles = 24 + entry.emit(code);
-    int64_t column = 0;
     for (const Stretch& stretch : pattern) {
-      if (stretch.first_column != column) cycles += move(code, stretch.first_column - column, 0);
-      const int64_t step = stretch.pixels() * conv_.window.x.stride;
-      const bool last = &stretch == &pattern.back();
-      const int64_t advance = stretch.repeats > 1 ? step
-                              : last              ? 0
-                                     : (&stretch)[1].first_column - stretch.first_column;
-      column = stretch.first_column + stretch.repeats * advance;
+      if (stretch.lead_in != 0) cycles += move(code, stretch.lead_in, 0);
       const Block block = channel_block(stretch);
       if (!block.fits()) return false;
       result.code_bytes += 4 * block.size() + 16 * rows;
@@ -152,7 +145,7 @@ class DepthwiseWriter {
       const int channel_top = code.here();
       int64_t group_cycles = conv_.output_channels * (block.emit(code) + 3);
       code("bne {}b", channel_top);
-      if (!last || stretch.repeats > 1) group_cycles += move(code, advance, stretch.pixels());
+      if (stretch.advance) group_cycles += move(code, *stretch.advance, stretch.pixels());
       if (stretch.repeats > 1) {
         code("ldr r2, [sp, #{}]", int{kRepeats});
         code("subs r2, #1");

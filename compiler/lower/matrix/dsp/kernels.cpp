@@ -25,6 +25,11 @@ KernelList dsp_kernels() {
        .set = InstructionSet::Dsp,
        .accepts = "strides up to 8x8; int8, or int16 whose sums fit 32 bits",
        .lower = dsp::lower_transposed_conv},
+      {.name = "dsp.batch_matmul",
+       .ops = {"batch_matmul"},
+       .set = InstructionSet::Dsp,
+       .accepts = "any shape; int8 or int16",
+       .lower = dsp::lower_matmul},
   };
 }
 

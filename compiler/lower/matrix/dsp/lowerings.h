@@ -5,6 +5,7 @@
 namespace thimble::dsp {
 
 Lowering lower_conv(const Layer& layer);
+Lowering lower_matmul(const Layer& layer);
 Lowering lower_depthwise(const Layer& layer);
 Lowering lower_depthwise_1d(const Layer& layer);
 Lowering lower_transposed_conv(const Layer& layer);

@@ -64,7 +64,7 @@ class MultiplyWriter {
     return stream.array();
   }
 
-  void write(Multiplication& result) {
+  void write(thumb::Multiplication& result) {
     const bool pairs = !shape_.single_pixel &&
                        shape_.tile_step + 4 * kMostUnrolledSteps <= kMaxOffset &&
                        shape_.output_step + 2 * kBlockChannels <= kMaxOffset;
@@ -80,7 +80,8 @@ class MultiplyWriter {
       code_("subs r3, #2");
       code_("blt {}f", last);
       const int top = code_.here();
-      result.cycles_per_pair = write_pixels(2, kMostUnrolledSteps, true);
+      result.group_pixels = 2;
+      result.cycles_per_group = write_pixels(2, kMostUnrolledSteps, true);
       code_("subs r3, #2");
       code_("bge {}b", top);
       code_.place(last);
@@ -90,7 +91,7 @@ class MultiplyWriter {
     } else {
       const int top = code_.here();
       result.cycles_per_single = write_pixels(1, kMostUnrolledSteps, !shape_.single_pixel);
-      result.cycles_per_pair = 2 * result.cycles_per_single;
+      result.cycles_per_group = result.cycles_per_single;
       if (!shape_.single_pixel) {
         code_("subs r3, #1");
         code_("bne {}b", top);
@@ -99,7 +100,7 @@ class MultiplyWriter {
     code_.place(done);
     code_("add sp, #{}", int{kFrameBytes});
     code_("pop {{r4-r11, pc}}");
-    result.routine = {"multiply", "dsp::Multiply", code_.text()};
+    result.routine = {"multiply", "armv6m::Multiply", code_.text()};
   }
 
  private:
@@ -296,20 +297,13 @@ class MultiplyWriter {
 
 }  // namespace
 
-double Multiplication::cycles(int64_t pixels) const {
-  constexpr double kCall = 36;
-  const int64_t pairs = pixels / 2;
-  return kCall + static_cast<double>(pairs) * cycles_per_pair +
-         static_cast<double>(pixels % 2) * cycles_per_single;
-}
-
-std::optional<Multiplication> plan_multiplication(const MultiplyShape& shape,
-                                                  const thumb::Filters& filters) {
+std::optional<thumb::Multiplication> plan_multiplication(const MultiplyShape& shape,
+                                                         const thumb::Filters& filters) {
   const bool stacked = can_stack(shape, filters);
   const auto rescale = Rescale::plan(filters, {.preferred = stacked ? kStackedScale : 0});
   if (!rescale) return std::nullopt;
   MultiplyWriter writer(shape, *rescale, stacked);
-  Multiplication result{.weights = writer.pack(filters)};
+  thumb::Multiplication result{.weights = writer.pack(filters)};
   writer.write(result);
   return result;
 }

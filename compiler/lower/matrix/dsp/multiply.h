@@ -1,11 +1,12 @@
 #pragma once
 
 // The product of a tile of 16-bit activations and packed weights, rescaled and stored: the routine
-// that device/dsp/conv2d.h calls `Multiply`.
+// that device/armv6m/strips.h calls `Multiply`.
 
 #include <vector>
 
 #include "compiler/lower/matrix/dsp/rescale.h"
+#include "compiler/lower/matrix/thumb/strips.h"
 
 namespace thimble::dsp {
 
@@ -20,18 +21,8 @@ struct MultiplyShape {
   bool single_pixel = false;  // no call brings more than one
 };
 
-struct Multiplication {
-  Routine routine;
-  Array weights;  // one group after the other
-  // For all channels of one group.
-  double cycles_per_pair = 0;
-  double cycles_per_single = 0;
-
-  double cycles(int64_t pixels) const;
-};
-
 // Fails as Rescale::plan does.
-std::optional<Multiplication> plan_multiplication(const MultiplyShape& shape,
-                                                  const thumb::Filters& filters);
+std::optional<thumb::Multiplication> plan_multiplication(const MultiplyShape& shape,
+                                                         const thumb::Filters& filters);
 
 }  // namespace thimble::dsp

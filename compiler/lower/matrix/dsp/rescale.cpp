@@ -6,6 +6,29 @@ namespace thimble::dsp {
 
 using thumb::Filter;
 
+int32_t clamp_origin(DType dtype, CodeRange clamp) {
+  const bool whole = clamp.lowest == lowest_value(dtype) && clamp.highest == highest_value(dtype);
+  return whole ? 0 : clamp.lowest;
+}
+
+void saturate(Block& block, const Register& value, int shift, DType dtype, CodeRange clamp) {
+  const int64_t bits = 8 * byte_size(dtype);
+  const std::string shifted = shift == 0 ? value : fmt::format("{}, asr #{}", value, shift);
+  const bool open_top = clamp.highest == highest_value(dtype);
+  if (open_top && clamp.lowest == lowest_value(dtype)) {
+    block("ssat {}, #{}, {}", value, bits, shifted);
+  } else if (open_top && clamp.lowest == 0) {
+    block("usat {}, #{}, {}", value, bits - 1, shifted);
+  } else {
+    // Each end in turn is moved to where a saturation cuts.
+    const int64_t raise = highest_value(dtype) - clamp.highest;
+    block("usat {}, #{}, {}", value, bits, shifted);
+    add_constant(block, value, value, clamp.lowest + raise);
+    block("ssat {0}, #{1}, {0}", value, bits);
+    add_constant(block, value, value, -raise);
+  }
+}
+
 Rescale::Rescale(const thumb::Filters& filters, Form form)
     : form_(form),
       dtype_(filters.dtype),
@@ -92,12 +115,6 @@ int32_t Rescale::bias(const Filter& filter) const {
   return filter.constant && form_ == Form::Literal ? *filter.constant - zero_point_ : filter.bias;
 }
 
-int32_t Rescale::origin() const {
-  const bool whole =
-      clamp_.lowest == lowest_value(dtype_) && clamp_.highest == highest_value(dtype_);
-  return whole ? 0 : clamp_.lowest;
-}
-
 int64_t Rescale::packed_bytes(int64_t count) const {
   return per_tensor_ ? 0 : 8 * count + (common_shift_ ? 0 : round_up(count, 4));
 }
@@ -145,7 +162,7 @@ void Rescale::finish(Block& block, const Register& sum, const Constants& constan
     block("adc {0}, {0}, #0", sum);
     block("ssat {0}, #16, {0}", sum);
     add_constant(block, sum, sum, zero_point_ - origin());
-    saturate(block, sum, 0);
+    saturate(block, sum, 0, dtype_, clamp_);
     return;
   }
   if (form_ == Form::Signed) {
@@ -156,25 +173,7 @@ void Rescale::finish(Block& block, const Register& sum, const Constants& constan
     block("smmla {0}, {0}, {1}, {2}", sum, multiplier, addend);
   }
   if (!common_shift_) block("asr {0}, {0}, {1}", sum, shift);
-  saturate(block, sum, common_shift_.value_or(0));
-}
-
-void Rescale::saturate(Block& block, const Register& value, int shift) const {
-  const int64_t bits = 8 * element_bytes();
-  const std::string shifted = shift == 0 ? value : fmt::format("{}, asr #{}", value, shift);
-  const bool open_top = clamp_.highest == highest_value(dtype_);
-  if (open_top && clamp_.lowest == lowest_value(dtype_)) {
-    block("ssat {}, #{}, {}", value, bits, shifted);
-  } else if (open_top && clamp_.lowest == 0) {
-    block("usat {}, #{}, {}", value, bits - 1, shifted);
-  } else {
-    // Each end in turn is moved to where a saturation cuts.
-    const int64_t raise = highest_value(dtype_) - clamp_.highest;
-    block("usat {}, #{}, {}", value, bits, shifted);
-    add_constant(block, value, value, clamp_.lowest + raise);
-    block("ssat {0}, #{1}, {0}", value, bits);
-    add_constant(block, value, value, -raise);
-  }
+  saturate(block, sum, common_shift_.value_or(0), dtype_, clamp_);
 }
 
 void Rescale::store(Block& block, const Register& code, const std::string& address) const {

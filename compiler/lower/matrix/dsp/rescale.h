@@ -14,6 +14,11 @@
 
 namespace thimble::dsp {
 
+// The code that saturate() expects to be given as zero.
+int32_t clamp_origin(DType dtype, CodeRange clamp);
+// Shifts `value` right and clamps it, in place.
+void saturate(Block& block, const Register& value, int shift, DType dtype, CodeRange clamp);
+
 class Rescale {
  public:
   // The powers of two by which a kernel can multiply its sums at no further cost.
@@ -68,9 +73,7 @@ class Rescale {
   // Appends a channel, unless its constants would overflow.
   bool add_shifted(const thumb::Filter& filter, int scale);
   void add_literal(const thumb::Filter& filter);
-  void saturate(Block& block, const Register& value, int shift) const;
-  // The code that saturate() expects to be given as zero.
-  int32_t origin() const;
+  int32_t origin() const { return clamp_origin(dtype_, clamp_); }
 
   Form form_;
   DType dtype_;

@@ -99,7 +99,7 @@ Widening plan_widening(const WidenShape& shape) {
   fill("pkhbt r0, r0, r0, lsl #16");
   write_pixel_loop(fill, shape, 0,
                    [&](Block& block, int64_t count) { fill_channels(block, count, whole_words); });
-  return {{"widen", "dsp::Widen", widen.text()},
+  return {{"widen", "armv6m::Gather", widen.text()},
           {"fill", "dsp::Fill", fill.text()},
           static_cast<double>(cycles)};
 }

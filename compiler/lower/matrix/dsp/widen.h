@@ -1,7 +1,7 @@
 #pragma once
 
-// The routines that fill a tile with 16-bit activations: `Widen` and `Fill` of
-// device/dsp/conv2d.h. Each handles the same channels of a run of pixels.
+// The routines that fill a tile with 16-bit activations: the `Gather` and `Fill` of
+// device/dsp/tile.h. Each handles the same channels of a run of pixels.
 
 #include <vector>
 

@@ -42,6 +42,17 @@ RowPattern row_pattern(const WindowAxis& axis, int64_t input, int64_t output, in
       pattern.push_back(std::move(next));
     }
   }
+  int64_t column = 0;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    Stretch& stretch = pattern[i];
+    stretch.lead_in = stretch.first_column - column;
+    if (stretch.repeats > 1) {
+      stretch.advance = pixels * axis.stride;
+    } else if (i + 1 < pattern.size()) {
+      stretch.advance = pattern[i + 1].first_column - stretch.first_column;
+    }
+    column = stretch.first_column + stretch.repeats * stretch.advance.value_or(0);
+  }
   return pattern;
 }
 

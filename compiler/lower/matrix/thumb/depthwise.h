@@ -17,6 +17,9 @@ struct Stretch {
   std::vector<std::vector<int64_t>> columns;
   int64_t first_column = 0;
   int64_t repeats = 1;
+  // The columns to move by before the first repeat, and after each unless nothing follows.
+  int64_t lead_in = 0;
+  std::optional<int64_t> advance;
 
   int64_t pixels() const { return std::ssize(columns); }
 };

@@ -1,0 +1,128 @@
+#include "compiler/lower/matrix/armv6m/rescale.h"
+
+#include <algorithm>
+
+namespace thimble::armv6m {
+namespace {
+
+// A constant channel is four times its code, times a quarter.
+Multiplier factor_of(const thumb::Filter& filter) {
+  return filter.constant ? Multiplier::from(0.25) : filter.multiplier;
+}
+
+// A byte each: the right shift, the left shift, and the shift that leaves of a negative value the 1
+// that sends its ties downwards.
+int32_t shifts_of(const Multiplier& factor) {
+  return factor.exponent < 0 ? -factor.exponent | 31 << 16 : factor.exponent << 8 | 32 << 16;
+}
+
+}  // namespace
+
+std::optional<Rescale> Rescale::plan(const thumb::Filters& filters) {
+  if (filters.dtype != DType::Int8) return std::nullopt;
+  Rescale rescale;
+  rescale.zero_point_ = filters.zero_point;
+  rescale.clamp_ = filters.clamp;
+  rescale.keeps_negatives_ = filters.keeps_negatives();
+  for (const thumb::Filter& filter : filters.channels) {
+    const Multiplier factor = factor_of(filter);
+    if (filter.bound > (INT32_MAX - (1 << 17)) >> std::max(factor.exponent, 0)) return std::nullopt;
+    rescale.shifts_left_ |= factor.exponent >= 0;
+    // A negative factor turns negative sums into positive values.
+    rescale.keeps_negatives_ |= factor.mantissa < 0;
+  }
+  if (filters.per_tensor()) rescale.shared_ = filters.channels[0].multiplier;
+  return rescale;
+}
+
+int32_t Rescale::bias(const thumb::Filter& filter) const {
+  return filter.constant ? 4 * (*filter.constant - zero_point_) : filter.bias;
+}
+
+void Rescale::pack(PackedStream& stream, const thumb::Filter& filter) const {
+  if (shared_) return;
+  stream.put(factor_of(filter).mantissa);
+  stream.put(shifts_of(factor_of(filter)));
+}
+
+void Rescale::load(Writer& code, std::string_view stream) const {
+  if (shared_) {
+    const int64_t low = static_cast<int16_t>(shared_->mantissa);
+    code.set("r3", (shared_->mantissa - low) >> 16);
+    code.set("r4", low);
+    code.set("r5", shifts_left_ ? shifts_of(*shared_) : -shared_->exponent);
+  } else {
+    // mantissa = r3 * 2^16 + r4, with r4 signed
+    code("ldm {}!, {{r3, r5}}", stream);
+    code("sxth r4, r3");
+    code("subs r3, r3, r4");
+    code("lsrs r3, r3, #16");
+  }
+  code.set("r6", zero_point_ - clamp_.lowest);
+}
+
+void Rescale::finish(Writer& code, bool negated) const {
+  const int lowest = code.new_label();
+  const int done = code.new_label();
+  if (negated) code("rsbs r0, r0, #0");
+  if (!keeps_negatives_) {
+    if (!negated) code("cmp r0, #0");
+    code("ble {}f", lowest);
+  }
+  if (shifts_left_) {
+    code("lsrs r1, r5, #8");
+    code("lsls r0, r1");
+  }
+  // The four products of signed halves. Each shift's carry is the rounding that the next sum adds.
+  code("sxth r1, r0");
+  code("subs r0, r0, r1");
+  code("asrs r0, r0, #16");
+  code("movs r2, r4");
+  code("muls r2, r1, r2");
+  code("asrs r2, r2, #16");
+  code("muls r1, r3, r1");
+  code("adds r1, r1, r2");
+  code("movs r2, r4");
+  code("muls r2, r0, r2");
+  code("adds r1, r1, r2");
+  code("muls r0, r3, r0");
+  code("asrs r1, r1, #15");
+  code("adcs r0, r0");
+  code("adds r0, r0, r1");
+  if (shifts_left_) {
+    code("lsrs r1, r5, #16");
+    code("movs r2, r0");
+    code("lsrs r2, r1");
+    code("subs r0, r0, r2");
+    code("adds r0, #0");  // a shift of zero leaves the carry as it is
+  } else if (keeps_negatives_) {
+    code("asrs r1, r0, #31");
+    code("adds r0, r0, r1");
+  }
+  code("asrs r0, r5");
+  code("adcs r0, r6");
+  code("cmp r0, #{}", clamp_.highest - clamp_.lowest);
+  code("bls {}f", done);
+  code("blt {}f", lowest);
+  code("movs r0, #{}", clamp_.highest - clamp_.lowest);
+  code("b {}f", done);
+  code.place(lowest);
+  code("movs r0, #0");
+  code.place(done);
+  code.add("r0", clamp_.lowest, "r1");
+}
+
+void Rescale::finish_all(Writer& code, std::span<const std::string_view> sums, bool negated,
+                         int64_t step) const {
+  constexpr int64_t kByteReach = 31;
+  int64_t offset = 0;
+  for (const std::string_view sum : sums) {
+    code("mov r0, {}", sum);
+    finish(code, negated);
+    if (offset > kByteReach) code.add("r7", std::exchange(offset, 0), "r1");
+    code("strb r0, [r7, #{}]", offset);
+    offset += step;
+  }
+}
+
+}  // namespace thimble::armv6m

@@ -1,0 +1,47 @@
+#pragma once
+
+// From 32-bit sums to int8 codes, without a long multiply.
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "compiler/lower/matrix/armv6m/writer.h"
+#include "compiler/lower/matrix/thumb/filters.h"
+
+namespace thimble::armv6m {
+
+// Registers: r0 the sum, r1 and r2 spare, r3 and r4 the mantissa's halves, r5 the shifts, r6 the
+// zero point, r7 the output.
+class Rescale {
+ public:
+  // Fails if a sum may come within 2^17 of overflowing.
+  static std::optional<Rescale> plan(const thumb::Filters& filters);
+
+  // What the channel's sum starts from.
+  int32_t bias(const thumb::Filter& filter) const;
+  // A channel's constants in a kernel's stream.
+  void pack(PackedStream& stream, const thumb::Filter& filter) const;
+  int64_t packed_bytes() const { return shared_ ? 0 : 8; }
+
+  // Sets r3 to r6, and moves `stream`, which is none of them, past the constants.
+  void load(Writer& code, std::string_view stream) const;
+  // Turns r0, or with `negated` its negative, into the output code, in r0.
+  void finish(Writer& code, bool negated) const;
+  // Finishes sums that are in high registers, and stores them `step` bytes apart from r7 on.
+  void finish_all(Writer& code, std::span<const std::string_view> sums, bool negated,
+                  int64_t step) const;
+
+ private:
+  Rescale() = default;
+
+  int32_t zero_point_ = 0;
+  CodeRange clamp_;
+  bool keeps_negatives_ = false;
+  bool shifts_left_ = false;  // some channel has no right shift
+  std::optional<Multiplier> shared_;
+};
+
+inline Refusal unsupported_sums() { return {"needs int8, and sums that fit 32 bits"}; }
+
+}  // namespace thimble::armv6m

@@ -1,0 +1,54 @@
+#pragma once
+
+// Fits device/armv6m/strips.h to a layer, around an instruction set's own tile and routines.
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "compiler/lower/matrix/convolution.h"
+
+namespace thimble::thumb {
+
+struct StripShape {
+  int64_t line = 1;         // the most pixels that can share a strip
+  int64_t output_step = 0;  // elements from one output pixel to the next
+  bool pointwise = false;   // the device gathers straight from the input, without fill_tile()
+};
+
+// A `Multiply` routine. It takes pixels in groups, and those left over one by one.
+struct Multiplication {
+  Routine routine;
+  Array weights;  // one group of channels after the other
+  int64_t group_pixels = 1;
+  // For all channels of one such group.
+  double cycles_per_group = 0;
+  double cycles_per_single = 0;
+
+  double cycles(int64_t pixels) const;
+};
+
+struct StripCode {
+  Fields tile;
+  Routine gather;
+  Multiplication product;
+  int64_t most_pixels = INT32_MAX;  // in a strip
+  struct {
+    int64_t fixed, per_group;
+  } scratch;
+  struct {
+    double fixed, per_pixel;
+  } gather_cycles;
+};
+
+struct StripFamily {
+  std::string header;
+  std::string tile_type;
+  std::function<std::optional<StripCode>(const Convolution&, StripShape)> write;
+  Refusal failure;  // of `write`
+};
+
+Lowering lower_conv(const Layer& layer, const StripFamily& family);
+Lowering lower_transposed_conv(const Layer& layer, const StripFamily& family);
+
+}  // namespace thimble::thumb

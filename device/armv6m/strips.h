@@ -1,0 +1,137 @@
+#pragma once
+
+// Convolutions and linear layers for cores without vectors, with or without the DSP extension.
+//
+// The inputs of a strip of output pixels are gathered into a tile, in the form that the core
+// multiplies fastest. A routine written for the layer then multiplies the tile by the weights. Each
+// kind of `Tile` comes with a fill_tile() of its own.
+
+#include "../kernel.h"
+
+namespace thimble::armv6m {
+
+using Gather = void(const void* input, void* tile, int32_t pixels);
+using Multiply = void(const int8_t* weights, const void* tile, void* output, int32_t pixels);
+
+struct PointwiseConv {
+  int32_t row_pixels;
+  int32_t strip_pixels;
+  int32_t input_channels;
+  int32_t output_channels;
+  const int8_t* weights;
+  Gather* gather;
+  Multiply* multiply;
+};
+
+template <typename T>
+inline void pointwise_conv(const PointwiseConv& p, const T* input, T* output, void* scratch,
+                           Rows rows) {
+  for (int32_t left = (rows.end - rows.begin) * p.row_pixels; left > 0; left -= p.strip_pixels) {
+    const int32_t pixels = min(left, p.strip_pixels);
+    p.gather(input, scratch, pixels);
+    p.multiply(p.weights, scratch, output, pixels);
+    input += pixels * p.input_channels;
+    output += pixels * p.output_channels;
+  }
+}
+
+struct StripAxis {
+  int32_t input;
+  int32_t size;
+  int32_t stride;
+  int32_t dilation;
+  int32_t pad;
+
+  int32_t start(int32_t output) const { return output * stride - pad; }
+};
+
+struct Strip {
+  int32_t y;
+  int32_t x;
+  int32_t pixels;
+};
+
+template <typename Tile>
+struct StripConv {
+  StripAxis y;
+  StripAxis x;
+  int32_t output_width;
+  int32_t input_channels;
+  int32_t output_step;  // elements from one output pixel to the next
+  int32_t groups;
+  int32_t group_inputs;
+  int32_t group_outputs;
+  int32_t group_weight_bytes;
+  int32_t strip_pixels;
+  int32_t zero_point;
+  const int8_t* weights;
+  Gather* gather;
+  Multiply* multiply;
+  Tile tile;
+};
+
+// Some columns of one output row; `output` is at the first. `origin` is the offset that `input` has
+// in the whole image.
+template <typename T, typename Tile>
+inline void convolve_columns(const StripConv<Tile>& p, const T* input, int32_t origin, int32_t y,
+                             Rows columns, T* output, void* scratch) {
+  for (int32_t x = columns.begin; x < columns.end; x += p.strip_pixels) {
+    const int32_t pixels = min(columns.end - x, p.strip_pixels);
+    for (int32_t group = 0; group < p.groups; ++group) {
+      fill_tile(p, input, origin - group * p.group_inputs, {y, x, pixels}, scratch);
+      p.multiply(p.weights + group * p.group_weight_bytes, scratch,
+                 output + (x - columns.begin) * p.output_step + group * p.group_outputs, pixels);
+    }
+  }
+}
+
+template <typename T, typename Tile>
+inline void conv2d(const StripConv<Tile>& p, const T* input, T* output, void* scratch, Rows rows) {
+  const int32_t origin = max<int32_t>(p.y.start(rows.begin), 0) * p.x.input * p.input_channels;
+  for (int32_t y = rows.begin; y < rows.end; ++y, output += p.output_width * p.output_step) {
+    convolve_columns(p, input, origin, y, {0, p.output_width}, output, scratch);
+  }
+}
+
+// An image of one column, described as one row: its rows are then columns.
+template <typename T, typename Tile>
+inline void conv1d(const StripConv<Tile>& p, const T* input, T* output, void* scratch, Rows rows) {
+  const int32_t origin = max<int32_t>(p.x.start(rows.begin), 0) * p.input_channels;
+  convolve_columns(p, input, origin, 0, rows, output, scratch);
+}
+
+// A transposed convolution is an ordinary one for each remainder of the output's row and column by
+// the strides.
+template <typename Tile, int kPhases>
+struct TransposedConv {
+  int32_t stride_y;
+  int32_t stride_x;
+  int32_t output_width;
+  int32_t output_channels;
+  StripConv<Tile> phases[kPhases];
+};
+
+template <typename T, typename Tile, int kPhases>
+inline void transposed_conv2d(const TransposedConv<Tile, kPhases>& p, const T* input, T* output,
+                              void* scratch, Rows rows) {
+  for (int32_t y = rows.begin; y < rows.end; ++y, output += p.output_width * p.output_channels) {
+    for (int32_t x = 0; x < p.stride_x; ++x) {
+      const StripConv<Tile>& phase = p.phases[y % p.stride_y * p.stride_x + x];
+      convolve_columns(phase, input, 0, y / p.stride_y, {0, phase.output_width},
+                       output + x * p.output_channels, scratch);
+    }
+  }
+}
+
+template <typename T, typename Tile, int kPhases>
+inline void transposed_conv1d(const TransposedConv<Tile, kPhases>& p, const T* input, T* output,
+                              void* scratch, Rows rows) {
+  for (int32_t y = rows.begin; y < min(rows.end, rows.begin + p.stride_x); ++y) {
+    const int32_t first = y / p.stride_x;
+    convolve_columns(p.phases[y % p.stride_x], input, 0, 0,
+                     {first, first + (rows.end - y + p.stride_x - 1) / p.stride_x},
+                     output + (y - rows.begin) * p.output_channels, scratch);
+  }
+}
+
+}  // namespace thimble::armv6m

@@ -1,0 +1,64 @@
+#pragma once
+
+// Armv6-M's tile: two inputs to a word, and the words of four pixels interleaved, so that one
+// load-multiple brings several of them.
+
+#include "padding.h"
+#include "strips.h"
+
+namespace thimble::armv6m {
+
+// A window is gathered in pieces that are contiguous in the input: whole rows, or single taps.
+// The scratch holds room for one piece, then the tile.
+struct PairTile {
+  int32_t piece_taps;
+  int32_t piece_bytes;  // in the tile, for four pixels
+  int32_t quad_bytes;   // likewise, for the whole window
+  int32_t offset;       // of the tile in the scratch
+
+  int8_t* lane(int8_t* first, int32_t pixel) const {
+    return first + (pixel >> 2) * quad_bytes + (pixel & 3) * 4;
+  }
+};
+
+// Writes out a piece that runs into the padding. `row` is the offset of its row's first pixel.
+inline void pad_piece(const StripConv<PairTile>& p, const int8_t* input, int32_t row, bool inside,
+                      int32_t x, int8_t* to) {
+  const auto zero_point = static_cast<int8_t>(p.zero_point);
+  for (const int32_t end = x + p.tile.piece_taps; x < end; ++x) {
+    const bool real = inside && x >= 0 && x < p.x.input;
+    copy_or_repeat(real ? input + (row + x * p.input_channels) : &zero_point, real, to,
+                   p.group_inputs);
+    to += p.group_inputs;
+  }
+}
+
+inline void fill_tile(const StripConv<PairTile>& p, const int8_t* input, int32_t origin,
+                      Strip strip, void* scratch) {
+  const PairTile& tile = p.tile;
+  auto* piece = static_cast<int8_t*>(scratch);
+  int8_t* to = piece + tile.offset;
+  for (int32_t kx = 0; kx < p.x.size; kx += tile.piece_taps) {
+    const int32_t x = p.x.start(strip.x) + kx * p.x.dilation;
+    // The pixels before `stop` end within the image.
+    int32_t stop = strip.pixels;
+    while (stop > 0 && x + (stop - 1) * p.x.stride + tile.piece_taps > p.x.input) --stop;
+    for (int32_t ky = 0; ky < p.y.size; ++ky, to += tile.piece_bytes) {
+      const int32_t y = p.y.start(strip.y) + ky * p.y.dilation;
+      const bool inside = y >= 0 && y < p.y.input;
+      const int32_t row = inside ? y * p.x.input * p.input_channels - origin : 0;
+      for (int32_t pixel = 0; pixel < strip.pixels;) {
+        const int32_t column = x + pixel * p.x.stride;
+        if (inside && column >= 0 && pixel < stop) {
+          p.gather(input + (row + column * p.input_channels), tile.lane(to, pixel), stop - pixel);
+          pixel = stop;
+        } else {
+          if (inside || pixel == 0) pad_piece(p, input, row, inside, column, piece);
+          p.gather(piece, tile.lane(to, pixel++), 1);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace thimble::armv6m
