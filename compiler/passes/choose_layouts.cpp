@@ -8,21 +8,16 @@
 
 #include "compiler/ops/batch_matmul.h"
 #include "compiler/ops/binary.h"
-#include "compiler/ops/cast.h"
 #include "compiler/ops/compare.h"
 #include "compiler/ops/concat.h"
 #include "compiler/ops/conv2d.h"
-#include "compiler/ops/convert.h"
-#include "compiler/ops/fake_quantize.h"
 #include "compiler/ops/gather.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/norm.h"
 #include "compiler/ops/pad.h"
-#include "compiler/ops/pointwise.h"
 #include "compiler/ops/reduce.h"
+#include "compiler/ops/reshape.h"
 #include "compiler/ops/softmax.h"
-#include "compiler/ops/strided_copy.h"
-#include "compiler/ops/transpose.h"
 #include "compiler/ops/where.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/support/operators.h"
@@ -111,9 +106,7 @@ class LayoutChooser {
     const auto is_empty = [&](TensorId id) { return graph_[id].type.elements() == 0; };
     if (std::ranges::any_of(node.inputs, is_empty) || is_empty(node.output())) return std::nullopt;
     if (is_rearrangement(graph_, node)) return rearrange(node);
-    const auto* const fake = node.as<FakeQuantize>();
-    if (node.as<Pointwise>() || node.as<Convert>() || node.as<Cast>() ||
-        (fake && !fake->quantization.per_channel())) {
+    if (is_unary(node)) {
       View result = views_.dense(unexpanded(view(node.inputs[0])));
       result.base = emit(node, node.op, {result.base});
       return expanded(node, result);
@@ -139,11 +132,8 @@ class LayoutChooser {
 
   View rearrange(const Node& node) {
     const View x = view(node.inputs[0]);
-    if (const auto* op = node.as<Transpose>()) return views_.transposed(x, op->permutation);
-    if (const auto* op = node.as<StridedCopy>()) {
-      return views_.follow(x, Walk::strided(op->shape, op->strides, op->start), op->shape);
-    }
-    return {x.base, x.walk, b_.shape(node.output())};
+    if (node.as<Reshape>()) return {x.base, x.walk, b_.shape(node.output())};
+    return views_.follow(x, walk_of(graph_, node), b_.shape(node.output()));
   }
 
   // The order of axes in which the operands, all of one rank, need the least copying. Among equals

@@ -2,68 +2,23 @@
 #include <cmath>
 
 #include "compiler/ops/batch_matmul.h"
-#include "compiler/ops/binary.h"
+#include "compiler/ops/conv2d.h"
+#include "compiler/ops/linear.h"
 #include "compiler/ops/norm.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/softmax.h"
+#include "compiler/ops/transpose.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/support/channel_affine.h"
 #include "compiler/passes/support/leading_steps.h"
 #include "compiler/passes/support/operators.h"
 
 namespace thimble {
 namespace {
 
-// scale * x + shift, by index of the last axis.
-struct ChannelAffine {
-  TensorId x = 0;
-  std::vector<float> scale;
-  std::vector<float> shift;
-
-  bool is_uniform_scale() const {
-    return std::ranges::count(scale, scale[0]) == std::ssize(scale) &&
-           std::ranges::count(shift, 0.0F) == std::ssize(shift);
-  }
-};
-
-std::optional<ChannelAffine> binary_as_affine(Rewriter& r, const Node& node, const Binary& op) {
-  const bool constant_first = r.value(node.inputs[0]).has_value();
-  const std::optional<Array> constant = r.value(node.inputs[constant_first ? 0 : 1]);
-  const TensorType type = r.type(node.output());
-  ChannelAffine affine{node.inputs[constant_first ? 1 : 0]};
-  if (!constant || r.type(affine.x) != type || constant->shape().empty() ||
-      constant->size() != type.shape.back() || constant->shape().back() != constant->size()) {
-    return std::nullopt;
-  }
-  const Array values = to_float(*constant);
-  const float alpha = op.kind == Binary::Kind::Sub ? -op.alpha : op.alpha;
-  for (const float c : values.values<float>()) {
-    if (op.kind == Binary::Kind::Add || op.kind == Binary::Kind::Sub) {
-      affine.scale.push_back(constant_first ? alpha : 1);
-      affine.shift.push_back(constant_first ? c : alpha * c);
-    } else if (op.kind == Binary::Kind::Mul || (op.kind == Binary::Kind::Div && !constant_first)) {
-      affine.scale.push_back(op.kind == Binary::Kind::Mul ? c : 1 / c);
-      affine.shift.push_back(0);
-    } else {
-      return std::nullopt;
-    }
-    if (!std::isfinite(affine.scale.back() + affine.shift.back())) return std::nullopt;
-  }
-  return affine;
-}
-
-// What a float node does before it clamps or applies another function.
-std::optional<ChannelAffine> leading_affine(Rewriter& r, const Node& node) {
-  const TensorType type = r.type(node.output());
-  if (!type.is_float() || type.shape.empty() || type.elements() == 0) return std::nullopt;
-  if (const auto* op = node.as<Binary>()) return binary_as_affine(r, node, *op);
-  const auto* const program = node.as<Pointwise>();
-  if (program == nullptr || r.type(node.inputs[0]) != type) return std::nullopt;
-  const LeadingSteps steps(*program);
-  if (steps.scale == 1 && steps.shift == 0) return std::nullopt;
-  const auto channels = static_cast<size_t>(type.shape.back());
-  return ChannelAffine{node.inputs[0], std::vector(channels, steps.scale),
-                       std::vector(channels, steps.shift)};
-}
+// Past these, the weights that took on an input's scale or shift would quantize worse than it does.
+constexpr float kWidestInputScales = 4;
+constexpr float kLargestInputShift = 8;
 
 // Scales each slice along axis 0. Codes that the source model chose stay as they are.
 std::optional<Array> with_scaled_rows(Array weights, const std::vector<float>& scale) {
@@ -102,7 +57,7 @@ std::optional<TensorId> fold_into_producer(Rewriter& r, const Node& node, Channe
     return folded ? std::optional(r.redo(*layer, layer->op, {*folded})) : std::nullopt;
   }
   if (const auto* op = layer->as<BatchMatmul>()) {
-    if (!affine.is_uniform_scale() || affine.scale[0] <= 0) return std::nullopt;
+    if (!affine.factor()) return std::nullopt;
     BatchMatmul scaled = *op;
     scaled.alpha *= affine.scale[0];
     return r.redo(*layer, make_op(scaled), layer->inputs, {&node});
@@ -127,13 +82,7 @@ std::optional<TensorId> fold_backward(Rewriter& r, const Node& node) {
   const std::optional<ChannelAffine> affine = leading_affine(r, node);
   const std::optional<TensorId> folded =
       affine ? fold_into_producer(r, node, *affine) : std::nullopt;
-  if (!folded) return std::nullopt;
-  if (const auto* program = node.as<Pointwise>()) {
-    return LeadingSteps(*program).finish(r, node, *folded);
-  }
-  const Clamp clamp = node.as<Binary>()->clamp;
-  if (clamp == Clamp{}) return folded;
-  return r.add(Pointwise::of(Function::Clamp, clamp.min, clamp.max), {*folded});
+  return folded ? std::optional(after_affine(r, node, *folded)) : std::nullopt;
 }
 
 // A positive factor that a reader can apply itself, seen through copies.
@@ -158,11 +107,10 @@ std::optional<Factor> take_factor(Rewriter& r, TensorId id, int copies = 4) {
   return Factor{node, steps.scale, node->inputs[0]};
 }
 
-std::optional<TensorId> fold_forward(Rewriter& r, const Node& node) {
+std::optional<TensorId> fold_factor(Rewriter& r, const Node& node) {
   const auto* const matmul = node.as<BatchMatmul>();
   const auto* const softmax = node.as<Softmax>();
-  const size_t operands = matmul != nullptr ? 2 : softmax != nullptr ? 1 : 0;
-  for (size_t i = 0; i < operands; ++i) {
+  for (size_t i = 0; i < (matmul != nullptr ? 2 : 1); ++i) {
     const std::optional<Factor> factor = take_factor(r, node.inputs[i]);
     if (!factor) continue;
     std::vector<TensorId> inputs = node.inputs;
@@ -177,12 +125,69 @@ std::optional<TensorId> fold_forward(Rewriter& r, const Node& node) {
   return std::nullopt;
 }
 
+// The affine function by which a layer's input was made, seen through its way to NHWC.
+std::optional<ChannelAffine> input_affine(Rewriter& r, TensorId id, int axis, const Node*& source,
+                                          int copies = 2) {
+  const Node* const node = r.producer(id);
+  if (node == nullptr || !r.is_private(id)) return std::nullopt;
+  if (!is_rearrangement(r.graph(), *node)) {
+    source = node;
+    const std::optional<ChannelAffine> affine = leading_affine(r, *node, axis);
+    return affine && affine->is_all ? affine : std::nullopt;
+  }
+  const Shape from = r.shape(node->inputs[0]);
+  if (const auto* op = node->as<Transpose>()) {
+    axis = static_cast<int>(from.size()) - 1 - op->permutation.rbegin()[axis];
+  } else if (!node->as<Reshape>() || axis != 0 || from.empty() ||
+             from.back() != r.shape(id).back()) {
+    return std::nullopt;
+  }
+  if (copies == 0) return std::nullopt;
+  std::optional<ChannelAffine> affine = input_affine(r, node->inputs[0], axis, source, copies - 1);
+  if (affine) affine->x = r.redo(*node, node->op, {affine->x});
+  return affine;
+}
+
+// As when a model normalizes its own input.
+std::optional<TensorId> fold_into_reader(Rewriter& r, const Node& node) {
+  const auto* const conv = node.as<Conv2d>();
+  if (!has_constant_weights(r.graph(), node)) return std::nullopt;
+  Array weights = r.value(node.inputs[1]).value();
+  const Node* source = nullptr;
+  const std::optional<ChannelAffine> affine = input_affine(r, node.inputs[0], 0, source);
+  if (!affine || !weights.type().is_float()) return std::nullopt;
+  // Padding is not shifted.
+  if (conv != nullptr && affine->shifts() && (conv->window.y.padded() || conv->window.x.padded()))
+    return std::nullopt;
+  const auto magnitude = [](float value) { return std::abs(value); };
+  const auto [least, most] = std::ranges::minmax(affine->scale, {}, magnitude);
+  if (std::abs(most) > kWidestInputScales * std::abs(least) ||
+      std::abs(std::ranges::max(affine->shift, {}, magnitude)) > kLargestInputShift) {
+    return std::nullopt;
+  }
+
+  Array bias = to_float(r.value(node.inputs[2]).value());
+  const std::span<float> sums = bias.mutable_values<float>();
+  const std::span<float> values = weights.mutable_values<float>();
+  const int64_t depth = weights.shape().back();
+  const int64_t group_size = weights.size() / (conv != nullptr ? conv->groups : 1);
+  const int64_t filter_size = weights.size() / bias.size();
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    const int64_t channel = i / group_size * depth + i % depth;
+    sums[i / filter_size] += values[i] * affine->shift[channel];
+    values[i] *= affine->scale[channel];
+  }
+  r.set_layer(node.name);
+  return r.redo(node, node.op, {affine->x, r.constant(weights), r.constant(bias)}, {source});
+}
+
 }  // namespace
 
 Graph fold_affine(Graph graph) {
   return Rewriter::apply(std::move(graph), [](Rewriter& r, const Node& node) {
-    const std::optional<TensorId> folded = fold_backward(r, node);
-    return folded ? folded : fold_forward(r, node);
+    if (node.as<BatchMatmul>() || node.as<Softmax>()) return fold_factor(r, node);
+    return node.as<Conv2d>() || node.as<Linear>() ? fold_into_reader(r, node)
+                                                  : fold_backward(r, node);
   });
 }
 

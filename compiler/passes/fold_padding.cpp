@@ -119,7 +119,7 @@ std::optional<TensorId> absorb_crop(Rewriter& r, const Node& node) {
   if (!conv || element_count(crop->shape) == 0) return std::nullopt;
   const Shape input = r.shape(conv.input());
   const Shape full = r.shape(node.inputs[0]);
-  const Walk walk = Walk::strided(crop->shape, crop->strides, crop->start);
+  const Walk walk = walk_of(r.graph(), node);
   const int64_t pixels = walk.size() / (full[0] * full[3]);
   const int64_t top = crop->start / (full[2] * full[3]);
   const int64_t left = crop->start / full[3] % full[2];

@@ -12,6 +12,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/passes/support/leading_steps.h"
 #include "compiler/passes/support/operators.h"
+#include "compiler/passes/support/views.h"
 
 namespace thimble {
 namespace {
@@ -38,15 +39,6 @@ struct Masked {
 BlankRow blank_row(float mask, bool is_added) {
   if (mask == kMinusInfinity) return BlankRow::Zero;
   return is_added && mask > kAbsorbingMask ? BlankRow::Unmasked : BlankRow::Uniform;
-}
-
-// The constant without the axes along which it only repeats itself.
-TensorId without_repeats(Rewriter& r, TensorId id) {
-  for (int axis = 0; r.value(id) && axis < r.type(id).rank(); ++axis) {
-    const TensorId first = compose::slice(r, id, axis, 0, 1);
-    if (r.value(compose::expand(r, first, r.shape(id))) == r.value(id)) id = first;
-  }
-  return id;
 }
 
 class MaskFinder {

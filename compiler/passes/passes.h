@@ -31,6 +31,9 @@ Graph merge_pointwise(Graph graph);
 // Folds constant scales and shifts, batch norm among them, into weights and factors.
 Graph fold_affine(Graph graph);
 
+// Makes one depthwise convolution of a scale and a shift by channel that fold into nothing.
+Graph merge_affine(Graph graph);
+
 // Fuses ReLU and its relatives into the operator before them.
 Graph fuse_clamps(Graph graph);
 
@@ -45,6 +48,15 @@ Graph fold_padding(Graph graph);
 
 // Slices and reorders a layer's filters rather than its output's channels.
 Graph select_filters(Graph graph);
+
+// Computes only the part of a tensor that a slice keeps, such as a Transformer's class token.
+Graph hoist_slices(Graph graph);
+
+// Makes a strided copy or a pad of a gather whose constant indices are those of one.
+Graph simplify_gathers(Graph graph);
+
+// Keeps each state in the order of axes in which the model uses it.
+Graph choose_state_layouts(Graph graph);
 
 // In a quantized graph, folds constant channels into biases and drops those that nothing reads.
 Graph fold_constant_channels(Graph graph);

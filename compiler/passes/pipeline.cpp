@@ -12,6 +12,8 @@ std::vector<Pass> simplify_passes(const PassOptions& options) {
   add("fold constants", fold_constants);
   add("remove edge conversions", remove_edge_conversions);
   if (options.nhwc_io) add("use NHWC ports", use_nhwc_ports);
+  add("choose state layouts", choose_state_layouts);
+  add("simplify gathers", simplify_gathers);
   add("share subexpressions", share_subexpressions);
   add("merge pointwise", merge_pointwise);
   add("fuse masks", fuse_masks);
@@ -29,7 +31,9 @@ std::vector<Pass> simplify_passes(const PassOptions& options) {
   add("merge pointwise", merge_pointwise);
   add("recognize norms", recognize_norms);
   add("fold affine", fold_affine);
+  add("merge affine", merge_affine);
   add("fuse clamps", fuse_clamps);
+  add("hoist slices", hoist_slices);
   add("select filters", select_filters);
 
   add("choose layouts", choose_layouts);

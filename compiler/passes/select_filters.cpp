@@ -8,14 +8,12 @@
 
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/reshape.h"
-#include "compiler/ops/strided_copy.h"
-#include "compiler/ops/transpose.h"
 #include "compiler/ops/transposed_conv2d.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/support/channels.h"
 #include "compiler/passes/support/operators.h"
 #include "compiler/passes/support/rewriter.h"
-#include "compiler/passes/support/walk.h"
+#include "compiler/passes/support/views.h"
 
 namespace thimble {
 namespace {
@@ -30,18 +28,12 @@ struct Selection {
 };
 
 std::optional<Selection> selection_of(const Graph& graph, const Node& copy, int layer) {
-  Walk walk;
-  if (const auto* op = copy.as<StridedCopy>()) {
-    walk = Walk::strided(op->shape, op->strides, op->start);
-  } else {
-    walk = Walk::transposing(graph[copy.inputs[0]].type.shape, copy.as<Transpose>()->permutation);
-  }
   // Pixels are set far apart, so that each loop shows whether it moves over them or over channels.
   constexpr int64_t kApart = int64_t{1} << 32;
   const TensorType& output = graph[graph.nodes[layer].output()].type;
   const int64_t count = output.shape.back();
   const std::optional<Walk> apart =
-      Walk({{output.elements() / count, kApart}, {count, 1}}).then(walk);
+      Walk({{output.elements() / count, kApart}, {count, 1}}).then(walk_of(graph, copy));
   if (!apart) return std::nullopt;
   const auto is_over_pixels = [](const Walk::Loop& loop) { return loop.stride % kApart == 0; };
 
@@ -119,16 +111,10 @@ Graph select_filters(Graph graph) {
           add_like(b, layer, layer.op,
                    {layer.inputs[0], chosen(layer.inputs[1]), chosen(layer.inputs[2])})
               .front();
-      StridedCopy copy;
-      copy.start = walk.start;
-      for (const Walk::Loop& loop : walk.loops) {
-        copy.shape.push_back(loop.count);
-        copy.strides.push_back(loop.stride);
-      }
       b.set_layer(node.name);
       Reshape reshape;
       reshape.shape = b.shape(node.output());
-      node.inputs = {b.add(copy, {part})};
+      node.inputs = {copy_along(b, part, walk, reshape.shape)};
       node.op = make_op(reshape);
     }
     graph.nodes.push_back(std::move(node));

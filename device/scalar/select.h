@@ -57,6 +57,11 @@ inline void where(const Where& p, const uint8_t* condition, const T* a, const T*
     const uint8_t* holds = condition + at[0];
     const T* x = a + at[1];
     const T* y = b + at[2];
+    // A mask of whole rows, applied in place, leaves most of them alone.
+    if (condition_stride == 0 && *holds != 0 && x == output && a_stride == 1) {
+      output += count;
+      return;
+    }
     for (const T* const end = output + count; output != end; ++output) {
       *output = *holds != 0 ? *x : *y;
       holds += condition_stride;

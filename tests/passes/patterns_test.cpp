@@ -8,6 +8,7 @@
 #include "compiler/ops/compare.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/convert.h"
+#include "compiler/ops/gather.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/where.h"
 #include "tests/passes/graphs.h"
@@ -224,6 +225,58 @@ TEST_F(Passes, NormsWrittenOutAreRecognized) {
   const TensorId length =
       n.apply(Function::Clamp, n.apply(Function::Sqrt, squares), 1e-12F, kInfinity);
   EXPECT_EQ(layers(n.binary(Div, x, compose::expand(n, length, {1, 5, 6}))), "norm");
+}
+
+TEST_F(Passes, InputNormalizationFoldsAsFarAsPaddingAllows) {
+  const auto by_channel = [&](const std::vector<float>& values) {
+    return n.constant(Array::from_floats({3, 1, 1}, values));
+  };
+  const TensorId centred = n.binary(Sub, n.in({1, 3, 5, 4}), by_channel({0.4F, 0.5F, 0.6F}));
+  const TensorId x = n.binary(Div, centred, by_channel({0.2F, 0.3F, 0.4F}));
+  EXPECT_EQ(layers(n.conv(x, 6, {2}, 3), false), "transpose conv2d");
+  EXPECT_EQ(layers(n.conv(x, 4, kSame)), "binary conv2d");
+}
+
+TEST_F(Passes, ABatchNormOnItsOwnIsOneLayer) {
+  const TensorId x = n.relu(n.batch_norm(n.max_pool(n.in({2, 8, 4, 4}), {2, 2})));
+  EXPECT_EQ(layers(x), "pool2d conv2d");
+}
+
+TEST_F(Passes, OnlyTheClassTokenGoesThroughTheLastBlock) {
+  TensorId x = n.in({1, 9, 8});
+  const auto heads = [&] { return n.transpose(n.reshape(n.linear(x, 8), {9, 2, 4}), {1, 0, 2}); };
+  const TensorId query = heads();
+  const TensorId weights = softmax(compose::matmul(n, query, n.transpose(heads(), {0, 2, 1})));
+  const TensorId mixed = n.transpose(compose::matmul(n, weights, heads()), {1, 0, 2});
+  x = n.binary(Add, x, n.linear(n.reshape(mixed, {1, 9, 8}), 8));
+  x = n.binary(Add, x, n.linear(n.apply(Function::Gelu, n.linear(x, 16)), 8));
+  layers(compose::slice(n, x, 1, 0, 1));
+  const int64_t keys_and_values = 2 * 9 * 8 * 8;
+  const int64_t one_token = 2 * 8 * 8 + 2 * 9 * 8 + 2 * 8 * 16;
+  EXPECT_EQ(total_macs(result), keys_and_values + one_token) << to_string(result);
+}
+
+TEST_F(Passes, RegularGathersBecomeCopiesAndPads) {
+  const TensorId x = n.in({2, 4, 3});
+  const auto gather = [&](const std::vector<int64_t>& indices) {
+    Gather op;
+    op.axis = 1;
+    return n.add(
+        op, {x, n.constant(Array::from_integers({DType::Int32, {std::ssize(indices)}}, indices))});
+  };
+  EXPECT_EQ(layers(gather({0, 0, 1, 1, 2, 2, 3, 3})), "strided_copy");
+  EXPECT_EQ(layers(gather({-1, 2, 1})), "strided_copy");
+  EXPECT_EQ(layers(gather({2, 1, 0, 1, 2, 3, 2})), "pad");
+  EXPECT_EQ(layers(gather({0, 3, 1})), "gather");
+  EXPECT_THROW(layers(gather({0, 4})), UserError);
+}
+
+TEST_F(Passes, AStreamingConvolutionKeepsItsStateTransposed) {
+  const Array initial = n.random.floats({1, 4, 2});
+  const TensorId past = graph.add_tensor("past", initial.type());
+  const TensorId window = compose::concat(n, {past, n.in({1, 4, 1})}, 2);
+  graph.states.push_back({"past", past, compose::slice(n, window, 2, 1, 2), initial});
+  EXPECT_EQ(layers(n.conv(window, 5, {3})), "concat conv2d strided_copy");
 }
 
 TEST_F(Passes, EdgeConversionsGo) {

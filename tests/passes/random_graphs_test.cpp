@@ -13,6 +13,8 @@
 namespace thimble::testing {
 namespace {
 
+constexpr uint32_t kFloatGraphs = 600;
+
 class RandomNet : public Net {
  public:
   RandomNet(Graph& graph, uint32_t seed) : Net(graph, seed) {
@@ -151,7 +153,7 @@ class RandomNet : public Net {
 };
 
 TEST(RandomGraphs, KeepTheirFloatResults) {
-  for (uint32_t seed = 0; seed < 600 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < kFloatGraphs && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Graph graph;
     const RandomNet net(graph, seed);
@@ -234,12 +236,6 @@ TEST(RandomGraphs, KeepTheirBytesOnceQuantized) {
     ++checked;
   }
   EXPECT_GT(checked, 350);
-}
-
-int64_t total_macs(const Graph& graph) {
-  int64_t macs = 0;
-  for (const Node& node : graph.nodes) macs += graph.macs(node);
-  return macs;
 }
 
 TEST(RandomGraphs, KeepTheirBytesWithoutConstantChannels) {

@@ -2,8 +2,12 @@
 
 #include "compiler/ops/batch_matmul.h"
 #include "compiler/ops/binary.h"
+#include "compiler/ops/cast.h"
 #include "compiler/ops/conv2d.h"
+#include "compiler/ops/convert.h"
+#include "compiler/ops/fake_quantize.h"
 #include "compiler/ops/linear.h"
+#include "compiler/ops/pointwise.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/strided_copy.h"
@@ -38,6 +42,19 @@ bool is_rearrangement(const Graph& graph, const Node& node) {
   const TensorType& from = graph[node.inputs[0]].type;
   const TensorType& to = graph[node.output()].type;
   return from.dtype == to.dtype && from.quantization == to.quantization;
+}
+
+Walk walk_of(const Graph& graph, const Node& node) {
+  const TensorType& input = graph[node.inputs[0]].type;
+  if (const auto* op = node.as<Transpose>()) return Walk::transposing(input.shape, op->permutation);
+  if (const auto* op = node.as<StridedCopy>())
+    return Walk::strided(op->shape, op->strides, op->start);
+  return Walk::in_order(input.elements());
+}
+
+bool is_unary(const Node& node) {
+  if (const auto* op = node.as<FakeQuantize>()) return !op->quantization.per_channel();
+  return node.as<Pointwise>() || node.as<Convert>() || node.as<Cast>();
 }
 
 const Clamp* clamp_of(const Op& op) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/ops/compose/compose.h"
 #include "compiler/ops/strided_copy.h"
 
 namespace thimble {
@@ -104,6 +105,18 @@ TensorId Views::reshape(TensorId id, const Shape& shape) {
   const auto [entry, is_new] = reshapes_.try_emplace({id, shape});
   if (is_new) entry->second = b_.reshape(id, shape);
   return entry->second;
+}
+
+TensorId copy_along(Builder& b, TensorId base, const Walk& walk, Shape shape) {
+  return Views(b).tensor({base, walk, std::move(shape)});
+}
+
+TensorId without_repeats(Builder& b, TensorId id) {
+  for (int axis = 0; b.value(id) && axis < b.type(id).rank(); ++axis) {
+    const TensorId first = compose::slice(b, id, axis, 0, 1);
+    if (b.value(compose::expand(b, first, b.shape(id))) == b.value(id)) id = first;
+  }
+  return id;
 }
 
 }  // namespace thimble

@@ -43,4 +43,10 @@ class Views {
   std::map<std::pair<TensorId, Shape>, TensorId> reshapes_;
 };
 
+// The elements that a walk of at most kMaxRank loops meets in `base`, under `shape`.
+TensorId copy_along(Builder& b, TensorId base, const Walk& walk, Shape shape);
+
+// A constant without the axes along which it only repeats itself; any other tensor as it is.
+TensorId without_repeats(Builder& b, TensorId id);
+
 }  // namespace thimble
