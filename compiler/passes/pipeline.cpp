@@ -31,8 +31,8 @@ std::vector<Pass> simplify_passes(const PassOptions& options) {
   add("merge pointwise", merge_pointwise);
   add("recognize norms", recognize_norms);
   add("fold affine", fold_affine);
-  add("merge affine", merge_affine);
   add("fuse clamps", fuse_clamps);
+  add("merge affine", merge_affine);
   add("hoist slices", hoist_slices);
   add("select filters", select_filters);
 

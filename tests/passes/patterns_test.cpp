@@ -233,7 +233,7 @@ TEST_F(Passes, InputNormalizationFoldsAsFarAsPaddingAllows) {
   };
   const TensorId centred = n.binary(Sub, n.in({1, 3, 5, 4}), by_channel({0.4F, 0.5F, 0.6F}));
   const TensorId x = n.binary(Div, centred, by_channel({0.2F, 0.3F, 0.4F}));
-  EXPECT_EQ(layers(n.conv(x, 6, {2}, 3), false), "transpose conv2d");
+  EXPECT_EQ(layers(n.conv(x, 6, {2}, 3), false), "transpose conv2d transpose");
   EXPECT_EQ(layers(n.conv(x, 4, kSame)), "binary conv2d");
 }
 
