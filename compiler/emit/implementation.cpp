@@ -16,6 +16,21 @@ std::string advancing(int64_t first, int64_t second) {
   return fmt::format("{} {} {} * i", first, second > first ? '+' : '-', std::abs(second - first));
 }
 
+// clang 19 turns `for (...) b[i] = a[3 * i]` over words into a Helium gather with the wrong stride.
+// No attribute turns its vectorizer off and leaves inline Helium assembly legal.
+std::string without_clang_vectors(const std::string& includes) {
+  return fmt::format(R"c(#if defined(__clang__) && defined(__ARM_FEATURE_MVE)
+// clang 19 vectorizes some strided loops wrongly. The loops that matter here are assembly.
+#pragma clang diagnostic ignored "-Wkeyword-macro"
+#define for _Pragma("clang loop vectorize(disable)") for
+#endif
+{}#ifdef for
+#undef for
+#endif
+)c",
+                     includes);
+}
+
 class ImplementationWriter {
  public:
   ImplementationWriter(const Program& program, Symbols& symbols)
@@ -36,6 +51,7 @@ class ImplementationWriter {
     std::string includes;
     for (const std::string& header : headers_)
       includes += fmt::format("#include \"thimble/{}\"\n", header);
+    if (program_.target.set != InstructionSet::Portable) includes = without_clang_vectors(includes);
     return fmt::format(R"(// {notice}
 #include "{name}.h"
 
