@@ -1,5 +1,6 @@
 #pragma once
 
+#include "../copy.h"
 #include "sweep.h"
 
 namespace thimble::helium {
@@ -31,12 +32,18 @@ inline void convolve(const DepthwiseConv& p, const void* input, void* output, vo
   auto* const bytes = static_cast<int8_t*>(scratch);
   const int32_t tap_bytes = p.sweep.dilation * p.sweep.input_row_bytes;
   const auto visit = [&](const Run& run) {
-    int32_t tap = 0;
-    for (; tap < run.first_tap; ++tap) taps[tap] = {p.padding, 0};
-    for (int32_t offset = 0; tap < run.end_tap; ++tap, offset += tap_bytes) {
-      taps[tap] = {run.source + offset, p.column_step};
+    Tap* tap = taps;
+    const auto put = [&](const int8_t* source, int32_t step) {
+      hide_from_optimizer(tap);
+      *tap++ = {source, step};
+    };
+    if (run.end_tap - run.first_tap < p.sweep.taps) {
+      for (int32_t i = 0; i < p.sweep.taps; ++i) put(p.padding, 0);
+      tap = taps + run.first_tap;
     }
-    for (; tap < p.sweep.taps; ++tap) taps[tap] = {p.padding, 0};
+    for (int32_t offset = 0; tap != taps + run.end_tap; offset += tap_bytes) {
+      put(run.source + offset, p.column_step);
+    }
     p.routine(taps, run.output, run.pixels, bytes + p.sums_offset, p.stream, run.target,
               run.columns);
   };

@@ -8,6 +8,10 @@ namespace {
 
 void check_on_helium(const std::string& prefix, const std::vector<TestLayer>& layers) {
   check_kernels("cortex-m55", layers, {.prefix = prefix, .simulator = {.interrupts = true}});
+  // The other assembler, on every other layer.
+  std::vector<TestLayer> some;
+  for (size_t i = 0; i < layers.size(); i += 2) some.push_back(layers[i]);
+  check_kernels("cortex-m55", some, {.prefix = prefix, .simulator = {.compiler = "clang"}});
 }
 
 // With any clamp, either width, and now and then a rescale factor above 1.

@@ -92,22 +92,22 @@ class Depthwise {
   static constexpr int64_t kTaps = 16;
   static constexpr int64_t kOutput = 20;
   static constexpr int64_t kChannel = 24;  // the block's offset in an input pixel
-  static constexpr int64_t kFrameBytes = 28;
-  static constexpr int64_t kBlockHeaderBytes = 32;
+  static constexpr int64_t kOffsets = 28;  // of the four words of a gather
+  static constexpr int64_t kFrameBytes = 44;
 
   SumRow row() const { return {blocks_.size}; }
   int64_t filter_bytes() const { return 4 * vectors_ * word_taps_; }
+  int64_t leading_zeros() const { return share_ == 2 ? round_up(advance_ * word_taps_, 4) : 0; }
   // From the first gather of a tile to its last.
   int64_t span(int64_t pixels) const {
     return ((pixels - 1) / share_ * share_ * advance_ + 4 * (vectors_ - 1)) * pitch_ + 16;
   }
 
-  // The gather's offsets, zeros, and the filters. Each filter ends in zeros, so that a load from a
-  // little before it gives the filter for the second pixel of a patch.
+  // Each filter lies between zeros, so that a load from a little before it gives the filter for
+  // the second pixel of a patch.
   void pack(PackedStream& stream, int64_t first) const {
     const auto& [y, x] = conv_.window;
-    for (int64_t lane = 0; lane < kBlockHeaderBytes / 4; ++lane)
-      stream.put(static_cast<int32_t>(lane < 4 ? lane * pitch_ : 0));
+    for (int64_t i = 0; i < leading_zeros(); ++i) stream.put(int8_t{0});
     for (int64_t channel = 0; channel < row().slots(); ++channel) {
       for (int64_t i = 0; i < filter_bytes(); ++i) {
         const int64_t ky = i % (column_words_ * word_taps_);
@@ -124,7 +124,9 @@ class Depthwise {
     const int64_t arguments = code.enter(kFrameBytes);
     code("strd r2, r3, [sp, #{}]", kPixels);
     code("strd r0, r1, [sp, #{}]", kTaps);
-    code.set("r4", 0);
+    for (int64_t lane = 0; lane < 4; ++lane) code.set(fmt::format("r{}", 4 + lane), lane * pitch_);
+    code("strd r4, r5, [sp, #{}]", kOffsets);
+    code("strd r6, r7, [sp, #{}]", kOffsets + 8);
     if (blocks_.count() > 1) code("str r4, [sp, #{}]", kChannel);
     code.fence();
     code.count_down(fmt::format("[sp, #{}]", kBlocks), blocks_.count(), [&] {
@@ -215,24 +217,25 @@ class Depthwise {
     }
   }
 
-  // The sums of a tile, four channels to a pass. Small windows go two channels at a time, so that
+  // The sums of a tile, a few channels to a pass. Small windows go two channels at a time, so that
   // one store takes two sums. A pass ends with the first loads of the next.
   //
   // q0-q3  filters    q4-q6  patches    q7  their addresses    r0, r2, ... r10  sums
   // r1  the tile's first column    r3  q7's step    r7  stream    r9  where sums go
   void multiply(Code& code, Cursor& stream, int64_t pixels) const {
     const int64_t together = vectors_ == 1 ? 2 : 1;
+    const int64_t channels = std::max(2 * together, multiplier_);
     const int64_t share = std::min(share_, pixels);
     const int64_t centre = span(pixels) / 8 * 4;
     // strd reaches 1020 bytes either way, and str 4095 forwards.
     const int64_t middle = together == 2 ? pixels / 2 * row().bytes() : 0;
-    code("vldrw.32 q7, [r7]");
+    code("vldrw.32 q7, [sp, #{}]", kOffsets);
     code.add("r5", "r1", centre);
     code("vadd.i32 q7, q7, r5");
-    code.set("r3", 16 / multiplier_);
+    code.set("r3", 4 * channels / multiplier_);
     code("ldr r9, [sp, #{}]", kSums);
     code.add("r9", "r9", middle);
-    stream.rebase(kBlockHeaderBytes);
+    stream.rebase(leading_zeros());
 
     // A step is one vector of the filters of the channels that go together.
     const auto channel_of = [&](int64_t step, int64_t member) {
@@ -259,8 +262,8 @@ class Depthwise {
         gather(step, member, 0);
       }
     };
-    const int64_t steps = 4 / together * vectors_;
-    const int64_t passes = row().slots() / 4;
+    const int64_t steps = channels / together * vectors_;
+    const int64_t passes = row().slots() / channels;
     open(0);
     code.repeat(passes, [&] {
       int64_t pair = 0;
@@ -286,9 +289,9 @@ class Depthwise {
           }
         }
       }
-      stream.rebase(4 * filter_bytes());
+      stream.rebase(channels * filter_bytes());
       if (passes == 1) return;
-      code("add r9, r9, #8");
+      code.add("r9", "r9", 2 * channels);
       code("vadd.i32 q7, q7, r3");
       turn = 0;
       open(0);

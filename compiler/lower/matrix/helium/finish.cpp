@@ -73,7 +73,7 @@ Finish::Finish(DType dtype, std::vector<int32_t> bias, std::vector<Multiplier> m
 
 void Finish::pack(PackedStream& stream, int64_t first, int64_t channels) const {
   for (const auto& [scalar, value] : scalars_) stream.put(value);
-  stream.align(8);
+  if (scalars_.size() % 2 != 0) stream.put(int32_t{0});  // they are loaded in pairs
   for (int64_t group = 0; group < channels; group += kGroup) {
     for (const int64_t parity : {0, 1}) {
       const auto put = [&](const auto& value_of) {

@@ -32,7 +32,7 @@ class Products {
         row_(row),
         pixels_(pixels),
         steps_(std::ssize(chunks)),
-        unrolled_(unrolled),
+        unrolled_(unrolled || pixels * steps_ <= 6),
         resident_(pixels * steps_ <= 6 ? steps_
                   : unrolled_          ? 6 / pixels - 1
                                        : 1) {}
@@ -63,8 +63,8 @@ class Products {
           inputs_[pixel].at(position(step), wide ? kHalfwordReach : kByteReach));
   }
 
-  // The end of a tile has more loads and stores than free cycles, so the next takes some over: the
-  // last pixel's load, and the stores of the last pairs of sums.
+  // The end of a step has more loads and stores than free cycles, so the next takes some over: the
+  // last pixel's load and, at the end of a tile, the stores of the last pairs of sums.
   bool loads_late(int64_t pixel) const {
     return pixel > 0 && pixel == pixels_ - 1 && steps_ - resident_ > 1;
   }
@@ -115,7 +115,7 @@ class Products {
     if (repeats_) sums_.move_to(lead - 4 * channels);
     const auto body = [&] {
       late_stores();
-      if (loads_late(pixels_ - 1)) load_input(pixels_ - 1, resident_);
+
       tile();
       sums_.rebase(4 * channels);
     };
@@ -134,6 +134,7 @@ class Products {
     // All but the last two steps load whole chunks that follow on.
     const int64_t alike =
         unrolled_ ? 0 : steps_ - (chunks_.back().fresh + chunks_[0].lanes == shape_.depth ? 2 : 3);
+    if (alike > 0 && loads_late(pixels_ - 1)) inputs_.back().move_to(0);
     code_.repeat(alike, [&] { step(1); });
     for (Cursor& input : inputs_) {
       if (alike > 0) input.rebase(position(2) - position(alike + 1));
@@ -144,6 +145,7 @@ class Products {
   void step(int64_t index) {
     const bool last = index == steps_ - 1;
     const bool goes_on = !last || repeats_;
+    if (index >= resident_ && loads_late(pixels_ - 1)) load_input(pixels_ - 1, index);
     for (int64_t pixel = 0; pixel < pixels_; ++pixel) {
       for (int64_t channel = 0; channel < channels_; ++channel) {
         code_("vmlav{}.s{} r{}, q{}, q{}", index == 0 ? "" : "a", 128 / chunks_[index].lanes,
@@ -154,8 +156,7 @@ class Products {
         if (last && channel % 2 == 1 && !stores_late(pixel, channel - 1))
           store_pair(pixel, channel - 1, 0);
       }
-      if (index >= resident_ && (!last || (reloads_ && !loads_late(pixel))) &&
-          steps_ - resident_ > 1)
+      if (index >= resident_ && (!last || reloads_) && !loads_late(pixel) && steps_ - resident_ > 1)
         load_input(pixel, last ? resident_ : index + 1);
     }
   }
@@ -239,7 +240,7 @@ void TiledGemm::write_tile(Code& code, int64_t pixels, int64_t stream_slot) cons
   const int64_t bytes =
       4 * std::ssize(chunks_) * (pixels * tile_channels_ + pixels + tile_channels_);
   const bool unrolled =
-      std::ssize(chunks_) <= 8 ||
+      std::ssize(chunks_) <= (uses > 0 && pixels == tile_pixels ? 8 : 4) ||
       (bytes < 2000 && 8 * uses * shape_.channels / tile_channels_ >= kCyclesPerByte * bytes);
 
   code("ldr r7, [sp, #{}]", stream_slot);
