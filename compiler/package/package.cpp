@@ -62,7 +62,7 @@ maintainer=Thimble
 sentence={summary}
 paragraph=It needs a board package that compiles C++17.
 category=Data Processing
-url=report.html
+url=
 architectures=*
 includes={name}.h
 )")}};
