@@ -2,14 +2,11 @@
 
 import copy
 import inspect
-import warnings
 
 import numpy as np
 import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
-
-warnings.filterwarnings("ignore", module="torch|copyreg")
 
 # An int8 tensor of Gaussian values has about 40 dB, and an operator adds a rounding or a few.
 SOUND_SNR = 27
@@ -141,6 +138,7 @@ class Model:
                 agreement = np.mean(expected == actual)
                 return agreement < 0.95 and f"only {agreement:.0%} agree"
             ratio = snr(expected, actual)
+            print(f"{label}: {ratio:.1f} dB")
             return not ratio >= (exceptions or {}).get(label, least_snr) and f"{ratio:.1f} dB"
 
         self.compare(reference, fault)

@@ -15,8 +15,11 @@ constexpr int64_t kMaxPickleBytes = int64_t{1} << 22;
 
 // Members sit under one folder, named after the file when it was saved.
 std::string top_folder(const ZipReader& zip) {
-  const std::vector<std::string> names = zip.names();
-  return names.empty() ? "" : names.front().substr(0, names.front().find('/') + 1);
+  for (const std::string& name : zip.names()) {
+    const std::string folder = name.substr(0, name.find('/') + 1);
+    if (name == folder + "archive_format" || name == folder + "data.pkl") return folder;
+  }
+  return "";
 }
 
 [[noreturn]] void refuse_other_zip(const ZipReader& zip) {

@@ -236,10 +236,20 @@ class ProgramImporter {
     }
   }
 
+  // Whether it comes from a refused node, and not even its type is known.
+  bool is_lost(const Argument& argument) const {
+    if (argument.kind == Argument::Kind::Symbolic)
+      return !context_.symbols.known({0, argument.text});
+    if (argument.kind == Argument::Kind::Tensor) return lost_.contains(argument.text);
+    return std::ranges::any_of(argument.items, [&](const Argument& item) { return is_lost(item); });
+  }
+
   void import_node(const SourceNode& node) {
     const Conversion conversion = find_conversion(node.target);
-    const auto is_lost = [&](const std::string& name) { return lost_.contains(name); };
-    const bool follows_a_refusal = std::ranges::any_of(tensors_read(node), is_lost);
+    const bool follows_a_refusal =
+        !result_.unsupported.empty() &&
+        std::ranges::any_of(node.arguments,
+                            [&](const NamedArgument& argument) { return is_lost(argument.value); });
     b_.set_layer(node.layer);
     try {
       if (conversion.convert == nullptr) {
@@ -256,9 +266,6 @@ class ProgramImporter {
         first_training_layer_ = result_.unsupported.size();
         refuse(node, error);
       }
-    } catch (const DataDependent& error) {
-      // Only the first of these is a cause; the others use its result.
-      if (!std::exchange(data_dependent_, true) || node.arguments.size() == 1) refuse(node, error);
     } catch (const UserError& error) {
       refuse(node, error);
     }
@@ -404,7 +411,6 @@ class ProgramImporter {
   int64_t constant_bytes_ = 0;
   int training_layers_ = 0;
   size_t first_training_layer_ = 0;
-  bool data_dependent_ = false;
 };
 
 Imported import_archive(const Archive& archive, const ImportOptions& options) {

@@ -25,6 +25,8 @@ class Symbols {
   // Pins the inputs' symbols from the options, and a remaining batch axis to 1.
   Symbols(const SourceProgram& program, const ImportOptions& options);
 
+  bool known(const Size& size) const;
+  // These raise DataDependent for what is not known.
   double evaluate(const std::string& expression) const;
   int64_t evaluate(const Size& size) const;
   std::vector<int64_t> evaluate(const std::vector<Size>& sizes) const;
@@ -36,7 +38,6 @@ class Symbols {
 
  private:
   void pin(const std::string& input, const TensorMeta& meta, const Shape& shape);
-  bool known(const Size& size) const;
 
   std::map<std::string, double> values_;
 };

@@ -1,0 +1,108 @@
+"""Models that cannot be compiled get a message that names the layer, the cause and the remedy."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch_harness import Cases, Function
+
+
+def refusal(thimble, module, *example):
+    path = thimble.path(".pt2")
+    torch.export.save(torch.export.export(module, example), path)
+    return refusal_of_file(thimble, path)
+
+
+def refusal_of_file(thimble, path):
+    folder = thimble.path()
+    message = thimble.refusal("compile", path, "-o", folder, "--target", "cortex-m4")
+    assert not folder.exists()
+    return message
+
+
+def test_all_unsupported_layers_are_listed_at_once(thimble):
+    index = torch.tensor([0, 0])
+    expected = {
+        "sort": (
+            lambda x: x.sort()[0].relu(),
+            "aten.sort.default): this operator is not supported",
+        ),
+        "volume": ((nn.Conv3d(1, 1, 1), "x"), "three-dimensional"),
+        "bicubic": (lambda x: F.interpolate(x, 6, mode="bicubic"), "upsample_bicubic2d"),
+        "indices": (lambda x: F.max_pool2d(x, 2, return_indices=True)[1], "uses its result 1"),
+        "adding": (lambda x: x.index_put((index,), x[0], True), "accumulate=True"),
+        "reducing": (lambda x: x[0, 0, 0].scatter(0, index, 1, reduce="add"), "reduce='add'"),
+        "bits": (lambda x: x.view(torch.int32), "dtype=4"),
+        "wrapping": (lambda x: x.to(torch.uint8) + 200, "wrap around"),
+        "projecting": (
+            (nn.Sequential(nn.Flatten(0, 1), nn.LSTM(4, 4, proj_size=2)), "x"),
+            "proj_size",
+        ),
+        "complex": (lambda x: torch.fft.rfft(x).abs(), "complex"),
+        "random": (lambda x: x + torch.rand_like(x), "rand_like"),
+        "nonzero": (lambda x: x.nonzero().sum(), "depends on the data"),
+        "masked": (lambda x: (x[x > 0] * 2).sum(), "depends on the data"),
+        "item": (lambda x: x * x.sum().item(), "depends on the data"),
+    }
+    cases = Cases({name: case for name, (case, _) in expected.items()})
+    lines = refusal(thimble, cases.eval(), torch.randn(1, 2, 4, 4)).splitlines()[1:]
+    assert len(lines) == len(expected), "\n".join(lines)
+    for line, (name, (_, reason)) in zip(lines, expected.items(), strict=True):
+        assert f"layer 'cases.case_{name}" in line and reason in line
+
+
+def test_control_flow_is_refused_by_name(thimble):
+    def branch(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)).relu()
+
+    message = refusal(thimble, Function(branch), torch.randn(4))
+    assert "higher_order.cond" in message and "torch.where" in message
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_training_mode_is_reported_once(thimble, decomposed):
+    module = nn.Sequential(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.Dropout(), nn.BatchNorm2d(2))
+    program = torch.export.export(module, (torch.randn(2, 2, 3, 3),))
+    path = thimble.path(".pt2")
+    torch.export.save(program.run_decompositions() if decomposed else program, path)
+    message = refusal_of_file(thimble, path)
+    assert message.count("model.eval()") == 1
+    assert "layer '1'" in message and "3 layers" in message
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_files_that_are_no_program_say_what_to_do(thimble):
+    module = nn.Linear(2, 2)
+    savers = {
+        "state_dict": lambda path: torch.save(module.state_dict(), path),
+        "pickled module": lambda path: torch.save(module, path),
+        "weights but no program": lambda path: torch.save(
+            module.state_dict(), path, _use_new_zipfile_serialization=False
+        ),
+        "TorchScript": lambda path: torch.jit.trace(module, torch.zeros(2)).save(path),
+    }
+    for kind, save in savers.items():
+        path = thimble.path(".pt")
+        save(str(path))
+        message = refusal_of_file(thimble, path)
+        assert kind in message and "torch.export.save" in message
+
+
+def test_a_float_model_needs_calibration_data(thimble):
+    assert "--calib" in refusal(thimble, nn.Linear(4, 2), torch.randn(1, 4))
+
+
+def test_a_tensor_past_the_limit_is_refused(thimble):
+    huge = Function(lambda x: x.expand(1 << 20, 1 << 20).sum())
+    assert "limit" in refusal(thimble, huge, torch.randn(1))
+
+
+@pytest.mark.parametrize("index", [5, -1])
+def test_an_index_out_of_range_fails_the_run(thimble, index):
+    path = thimble.path(".pt2")
+    ids = torch.tensor([[[0, 4, 2]]])
+    torch.export.save(torch.export.export(nn.Embedding(5, 8), (ids[0],)), path)
+    folder, _ = thimble.compile(path, "--calib", {"input": ids})
+    bad = {"input": torch.tensor([[[0, index, 2]]])}
+    message = thimble.refusal("run", folder, "--input", bad, "--output", thimble.path())
+    assert "index is out of range" in message
