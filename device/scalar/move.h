@@ -25,18 +25,20 @@ struct Block {
 };
 
 inline void move_block(const Block& block, const uint8_t* from, uint8_t* to, int32_t count) {
+  if (block.nest.depth == 0) return block.lines(from, to, count);
   for_each_position<2>(block.nest,
                        [&](const int32_t* at) { block.lines(from + at[0], to + at[1], count); });
 }
 
-// A block for each output row in [first_row, end_row). With a count of 0, each row is a line.
+// A block for each output row in [first_row, end_row).
 struct Move {
   static constexpr int32_t kFromFill = -1;
   static constexpr int32_t kFromOutput = -2;
 
   Block block;
-  int32_t source;  // an input's index, or one of the above
-  bool windowed;   // its pointer is at the first row that the call needs
+  int32_t source;   // an input's index, or one of the above
+  bool joins_rows;  // a row's lines continue those of the row before, so one call takes them all
+  bool windowed;    // its pointer is at the first row that the call needs
   int32_t first_row;
   int32_t end_row;
   int32_t from;
@@ -63,14 +65,14 @@ inline void move_rows(const Moves<N>& p, const void* const* inputs, void* output
       const void* source = &p.fill;
       if (move.source != Move::kFromFill) source = move.source < 0 ? output : inputs[move.source];
       const int32_t origin = move.windowed ? max(rows.begin, move.first_row) : move.first_row;
-      const uint8_t* const from = static_cast<const uint8_t*>(source) + move.from;
-      uint8_t* const to = static_cast<uint8_t*>(output) + move.to;
-      const bool rows_are_lines = move.block.count == 0;
-      do {
-        move_block(move.block, from + (row - origin) * move.from_row_stride,
-                   to + (row - rows.begin) * p.row_bytes,
-                   rows_are_lines ? end - row : move.block.count);
-      } while (!rows_are_lines && ++row < end);
+      const uint8_t* from =
+          static_cast<const uint8_t*>(source) + move.from + (row - origin) * move.from_row_stride;
+      uint8_t* to = static_cast<uint8_t*>(output) + move.to + (row - rows.begin) * p.row_bytes;
+      const int32_t count = move.joins_rows ? move.block.count * (end - row) : move.block.count;
+      for (;; from += move.from_row_stride, to += p.row_bytes) {
+        move_block(move.block, from, to, count);
+        if (move.joins_rows || ++row == end) break;
+      }
     }
   }
 }

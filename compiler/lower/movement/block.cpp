@@ -97,10 +97,12 @@ class BlockSearch {
     if (loops.empty()) try_routines(line, loops, false);
     for_each_choice(loops, [&](const CopyLoop& loop, const std::vector<CopyLoop>& rest) {
       line.lines = loop;
-      try_routines(line, rest, false);
+      try_routines(line, rest,
+                   shape_.rows && shape_.rows->from == loop.count * loop.from &&
+                       shape_.rows->to == loop.count * loop.to);
     });
     if (shape_.rows) {
-      line.lines = *shape_.rows;
+      line.lines = {1, shape_.rows->from, shape_.rows->to};
       try_routines(line, loops, true);
     }
   }
@@ -109,7 +111,7 @@ class BlockSearch {
     const int64_t rows = shape_.rows.value_or(CopyLoop{}).count;
     const auto blocks =
         static_cast<double>(takes_rows ? ceil_div(rows, shape_.rows_per_pass) : rows);
-    const auto lines = static_cast<double>(takes_rows ? rows : rows * line.lines.count);
+    const auto lines = static_cast<double>(rows * line.lines.count);
     for (const std::optional<LineRoutine>& routine :
          {scalar_lines(line, set_),
           set_ == InstructionSet::Helium ? helium_lines(line) : std::nullopt}) {
@@ -119,9 +121,9 @@ class BlockSearch {
           positions(outer) * (blocks * (kCyclesPerPosition + routine->cycles_per_call) +
                               lines * routine->cycles_per_line);
       if (cycles >= best_.cycles) continue;
-      best_ = {block_fields(Routine{"lines", "scalar::Lines", routine->body},
-                            takes_rows ? 0 : line.lines.count, outer),
-               cycles};
+      best_ = {
+          block_fields(Routine{"lines", "scalar::Lines", routine->body}, line.lines.count, outer),
+          cycles, takes_rows};
     }
   }
 

@@ -25,7 +25,8 @@ struct BlockShape {
 
 struct Block {
   Fields fields;
-  double cycles = 0;  // of all the rows
+  double cycles = 0;        // of all the rows
+  bool joins_rows = false;  // see scalar::Move
 };
 
 // The fastest arrangement of the loops. An empty block has a count of 0 and must not be run.

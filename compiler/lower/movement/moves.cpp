@@ -139,6 +139,7 @@ Kernel moves_kernel(const Layer& layer, const std::vector<Box>& boxes, Instructi
     cycles += block.cycles + kCyclesPerMove * static_cast<double>(ceil_div(rows, rows_per_pass));
     moves.push_back({"", Fields{{"block", block.fields},
                                 {"source", box.source},
+                                {"joins_rows", block.joins_rows},
                                 {"windowed", windowed},
                                 {"first_row", first_row},
                                 {"end_row", empty ? 0 : first_row + row_loop.count},
