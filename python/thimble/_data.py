@@ -51,7 +51,8 @@ def batches(data: Data) -> Iterator[Any]:
     # A Dataset need only have __getitem__.
     if not isinstance(data, Iterable) and not hasattr(data, "__getitem__"):
         raise Error(f"a {type(data).__name__} is not data; give arrays, a DataLoader or a path")
-    return iter(data)
+    iterator: Iterator[Any] = iter(data)
+    return iterator
 
 
 def split_batch(batch: Any, names: Sequence[str]) -> list[Any]:
