@@ -31,6 +31,9 @@ struct QuantizedLstm final : Op {
   std::vector<TensorType> infer(Types inputs) const override;
   void evaluate_float(Inputs inputs, Outputs outputs) const override;
   void evaluate_integer(Inputs inputs, Outputs outputs) const override;
+  InputRole role(size_t input) const override {
+    return input < 3 ? InputRole::Activation : InputRole::Exact;
+  }
   int64_t macs(Types inputs) const override;
 };
 

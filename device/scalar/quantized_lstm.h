@@ -3,6 +3,7 @@
 // TFLite Micro's integer LSTM. T is int8_t with int32_t sums, or int16_t with int64_t sums.
 
 #include "../requantize.h"
+#include "quantized_sigmoid.h"
 
 namespace thimble::scalar {
 
@@ -21,7 +22,7 @@ struct QuantizedLstm {
   int32_t batch;
   GateProduct<Sum> input;
   GateProduct<Sum> hidden;
-  const int16_t* sigmoid;  // 2^16 * sigmoid(i / 24) - 2^15
+  const int16_t* sigmoid;
   Multiplier kept;
   Multiplier added;
   Multiplier to_output;
@@ -56,26 +57,6 @@ inline void accumulate(const GateProduct<Sum>& p, int32_t unit, const T* vector,
   }
 }
 
-// The table at tripled / 2^kBits, over 2^(kShift - kBits), extended as an odd function.
-template <int kBits, int kShift>
-inline int32_t look_up(const int16_t* table, int32_t tripled) {
-  const int32_t position = tripled < 0 ? -tripled : tripled;
-  const int32_t index = position >> kBits;
-  int32_t value = INT16_MAX >> (kShift - kBits);
-  if (index < 255) {
-    const int32_t low = table[index];
-    const int32_t rise = (position & ((1 << kBits) - 1)) * (table[index + 1] - low);
-    value = ((low << kBits) + rise + (1 << (kShift - 1))) >> kShift;
-  }
-  return tripled < 0 ? -value : value;
-}
-
-inline int32_t sigmoid(const int16_t* table, int32_t gate) {
-  return (1 << 14) + look_up<9, 10>(table, 3 * gate);
-}
-
-inline int32_t tanh(const int16_t* table, int32_t tripled) { return look_up<8, 8>(table, tripled); }
-
 }  // namespace quantized_lstm_detail
 
 template <typename T, typename Sum>
@@ -90,9 +71,9 @@ inline void quantized_lstm(const QuantizedLstm<Sum>& p, const T* x, const T* h, 
         int32_t gates[4] = {};
         detail::accumulate(p.input, unit, x, gates);
         detail::accumulate(p.hidden, unit, h + first, gates);
-        const int32_t kept = detail::sigmoid(p.sigmoid, gates[1]) * c[first + unit];
+        const int32_t kept = tabled_sigmoid(p.sigmoid, 3 * gates[1]) * c[first + unit];
         const int32_t added =
-            detail::sigmoid(p.sigmoid, gates[0]) * detail::tanh(p.sigmoid, 3 * gates[2]);
+            tabled_sigmoid(p.sigmoid, 3 * gates[0]) * tabled_tanh(p.sigmoid, 3 * gates[2]);
         const int32_t cell = clamp(detail::rescale(kept, p.kept) + detail::rescale(added, p.added),
                                    p.cell_lowest, p.cell_highest);
         last_c[first + unit] = static_cast<int16_t>(cell);
@@ -100,7 +81,7 @@ inline void quantized_lstm(const QuantizedLstm<Sum>& p, const T* x, const T* h, 
                                     ? cell * (3 << p.cell_exponent)
                                     : ((3 * cell >> (-1 - p.cell_exponent)) + 1) >> 1;
         const int32_t shown =
-            detail::sigmoid(p.sigmoid, gates[3]) * detail::tanh(p.sigmoid, tripled);
+            tabled_sigmoid(p.sigmoid, 3 * gates[3]) * tabled_tanh(p.sigmoid, tripled);
         *every_h++ = static_cast<T>(p.output(requantize(shown, p.to_output)));
       }
     }

@@ -9,6 +9,7 @@
 #include "compiler/ops/compare.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/pointwise.h"
+#include "compiler/ops/quantized_sigmoid.h"
 #include "compiler/ops/where.h"
 
 namespace thimble::tflite {
@@ -65,6 +66,18 @@ void add_function(Layer& layer, Function function, float a = 0, float b = 0) {
 
 Converter unary(Function function, float a = 0, float b = 0) {
   return [=](Layer& layer) { add_function(layer, function, a, b); };
+}
+
+Converter sigmoid(Function function) {
+  return [function](Layer& layer) {
+    layer.check_arithmetic(layer.input(0));
+    if (!QuantizedSigmoid::suits(layer.input_type(0), layer.output_type())) {
+      return add_function(layer, function);
+    }
+    QuantizedSigmoid op;
+    op.tanh = function == Function::Tanh;
+    layer.finish(op, {layer.input(0)});
+  };
 }
 
 void leaky_relu(Layer& layer) {
@@ -193,7 +206,7 @@ Converters arithmetic_converters() {
       {HARD_SWISH, unary(Function::HardSwish)},
       {LEAKY_RELU, leaky_relu},
       {LOG, unary(Function::Log)},
-      {LOGISTIC, unary(Function::Sigmoid)},
+      {LOGISTIC, sigmoid(Function::Sigmoid)},
       {NEG, unary(Function::Affine, -1)},
       {POW, power},
       {RELU, unary(Function::Clamp, 0, INFINITY)},
@@ -206,7 +219,7 @@ Converters arithmetic_converters() {
       {SIN, unary(Function::Sin)},
       {SQRT, unary(Function::Sqrt)},
       {SQUARE, unary(Function::Pow, 2)},
-      {TANH, unary(Function::Tanh)},
+      {TANH, sigmoid(Function::Tanh)},
 
       {EQUAL, comparison(Compare::Kind::Equal)},
       {NOT_EQUAL, comparison(Compare::Kind::NotEqual)},

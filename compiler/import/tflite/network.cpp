@@ -143,7 +143,11 @@ Converter pool(Pool2d::Kind kind) {
 void softmax(Layer& layer) {
   Softmax op;
   op.beta = layer.options<schema::SoftmaxOptions>().beta();
-  layer.finish(op, {layer.input(0)});
+  // From int8, it may also give int16.
+  if (layer.input_type(0).dtype != DType::Int8 || layer.output_type().dtype != DType::Int16) {
+    layer.check_arithmetic(layer.input(0));
+  }
+  layer.set_output(layer.builder().add(op, {layer.input(0)}, layer.output_type()));
 }
 
 void log_softmax(Layer& layer) {

@@ -23,7 +23,7 @@ Converter resize(Resize::Kind kind) {
     }
     Resize op;
     op.kind = kind;
-    op.tflite_arithmetic = true;
+    op.tflite_arithmetic = layer.output_type().is_quantized();
     op.height = size[0];
     op.width = size[1];
     if (options.align_corners() || options.half_pixel()) {

@@ -3,6 +3,7 @@
 #include "compiler/lower/fields.h"
 #include "compiler/lower/registry.h"
 #include "compiler/ops/quantized_lstm.h"
+#include "compiler/ops/quantized_sigmoid.h"
 #include "compiler/ops/support/tflite_sigmoid.h"
 #include "compiler/ops/svdf.h"
 
@@ -10,6 +11,7 @@ namespace thimble {
 namespace {
 
 constexpr double kSvdfCyclesPerMac = 8;
+constexpr double kSigmoidCycles = 28;
 constexpr double kLstmCyclesPerMac = 5;
 constexpr double kLstmCyclesPerUnit = 400;
 
@@ -58,6 +60,31 @@ Lowering lower_svdf(const Layer& layer) {
       .cycles = kSvdfCyclesPerMac * static_cast<double>(layer.graph.macs(layer.node))};
 }
 
+Array sigmoid_table() {
+  std::vector<int16_t> entries;
+  for (const int32_t entry : tflite_sigmoid::table()) {
+    entries.push_back(static_cast<int16_t>(entry - (1 << 15)));
+  }
+  return table(entries);
+}
+
+Lowering lower_quantized_sigmoid(const Layer& layer) {
+  const auto& op = layer.op<QuantizedSigmoid>();
+  const TensorType& x = layer.input();
+  const QuantizedSigmoid::Rescale rescale = op.rescale(x);
+  return Kernel{.header = "scalar/quantized_sigmoid.h",
+                .function = fmt::format("scalar::quantized_sigmoid<{}>", op.tanh),
+                .params_type = "scalar::QuantizedSigmoid",
+                .params = {{"row_size", x.elements() / row_count(x.shape)},
+                           {"factor", rescale.factor},
+                           {"shift", rescale.shift},
+                           {"table", sigmoid_table()}},
+                .rows = RowMode::Output,
+                .rows_per_pass = 1,
+                .in_place = true,
+                .cycles = kSigmoidCycles * static_cast<double>(x.elements())};
+}
+
 Fields gate_product_fields(const TensorType& vector, const Array& weights,
                            const std::vector<int64_t>& bias,
                            std::span<const Multiplier> multipliers) {
@@ -84,10 +111,7 @@ Lowering lower_quantized_lstm(const Layer& layer) {
   const auto scaling = layer.op<QuantizedLstm>().scaling(layer.graph.types(layer.node.inputs));
   const std::vector<int64_t> bias = layer.constant(5).value().integers();
   const TensorType& h = layer.input(1);
-  std::vector<int16_t> sigmoid;
-  for (const int32_t entry : tflite_sigmoid::table()) {
-    sigmoid.push_back(static_cast<int16_t>(entry - (1 << 15)));
-  }
+
   const std::string_view sum = h.dtype == DType::Int8 ? "int32_t" : "int64_t";
   return Kernel{
       .header = "scalar/quantized_lstm.h",
@@ -99,7 +123,7 @@ Lowering lower_quantized_lstm(const Layer& layer) {
                                                scaling.input)},
                  {"hidden", gate_product_fields(h, layer.constant(4).value(),
                                                 std::vector<int64_t>(bias.size()), scaling.hidden)},
-                 {"sigmoid", table(sigmoid)},
+                 {"sigmoid", sigmoid_table()},
                  {"kept", multiplier_fields(scaling.kept)},
                  {"added", multiplier_fields(scaling.added)},
                  {"to_output", multiplier_fields(scaling.output)},
@@ -126,6 +150,11 @@ KernelList tflite_kernels() {
        InstructionSet::Portable,
        "int8, int16",
        lower_quantized_lstm},
+      {"scalar.quantized_sigmoid",
+       {"quantized_sigmoid"},
+       InstructionSet::Portable,
+       "int16",
+       lower_quantized_sigmoid},
   };
 }
 
