@@ -112,7 +112,9 @@ class Importer {
   Value add_input(const std::string& name, Element element, const Shape& shape) {
     const std::optional<CodeFormat> format = code_format(element);
     if (!format) return {builder_.input(name, {held_as(element), shape})};
-    if (element == Element::UInt16) user_error("it is uint16; 16-bit activations are signed");
+    if (element != Element::Int8 && element != Element::UInt8 && element != Element::Int16) {
+      user_error("a quantized input must be int8, uint8 or int16");
+    }
     const TensorId id =
         builder_.input(name, {format->dtype, shape, Quantization::per_tensor(1, -format->offset)});
     builder_.graph().inputs.back().source_unsigned = element == Element::UInt8;

@@ -24,8 +24,8 @@ Encoding encoding_of(Element element) {
       {Element::Int4, Encoding::Int4},       {Element::UInt4, Encoding::UInt4},
       {Element::Int8, Encoding::Int8},       {Element::UInt8, Encoding::UInt8},
       {Element::Int16, Encoding::Int16},     {Element::UInt16, Encoding::UInt16},
-      {Element::Int32, Encoding::Int32},     {Element::UInt32, Encoding::UInt32},
-      {Element::Int64, Encoding::Int64},     {Element::Bool, Encoding::Bool}};
+      {Element::Int32, Encoding::Int32},     {Element::Int64, Encoding::Int64},
+      {Element::Bool, Encoding::Bool}};
   const auto found = kEncodings.find(element);
   if (found == kEncodings.end()) {
     const auto number = static_cast<int>(element);
@@ -60,7 +60,7 @@ std::vector<std::byte> typed_data(const proto::TensorProto& tensor, Encoding enc
   if (encoding == Encoding::Float32) return packed(tensor.float_data(), 4);
   if (encoding == Encoding::Float64) return packed(tensor.double_data(), 8);
   if (encoding == Encoding::Int64) return packed(tensor.int64_data(), 8);
-  if (encoding == Encoding::UInt32) return packed(tensor.uint64_data(), 4);
+
   return packed(tensor.int32_data(), source::stored_bytes(encoding, 1));
 }
 

@@ -285,23 +285,21 @@ TensorId gemm(Builder& b, Layer& layer) {
   const float alpha = layer.real("alpha", 1);
   const float beta = layer.real("beta", 1);
   const auto turned = [&](TensorId x, bool turn) {
-    return b.transpose(x, turn ? Permutation{1, 0} : Permutation{0, 1});
+    if (b.type(x).rank() < 2) user_error("its operand {} is no matrix", to_string(b.shape(x)));
+    return turn ? source::swap_axes(b, x, -2, -1) : x;
   };
-  if (layer.shape(0).size() != 2 || layer.shape(1).size() != 2) {
-    user_error("its operands {} and {} should be matrices", to_string(layer.shape(0)),
-               to_string(layer.shape(1)));
-  }
+  const bool by_rows = layer.integer("transB", 0) != 0;
   const TensorId x = turned(layer.input(0), layer.integer("transA", 0) != 0);
-  const TensorId weights = turned(layer.weights(1), layer.integer("transB", 0) == 0);
-  const int64_t channels = b.shape(weights)[0];
+  const TensorId weights = turned(layer.weights(1), !by_rows);
+  const int64_t channels = source::extent_of(b, weights, -2);
   const TensorId bias = source::scaled(b, bias_or_zeros(b, layer, channels), beta);
   const Shape offsets = b.shape(bias);
-  if (alpha == 1 && b.value(weights) && b.value(bias) &&
+  if (alpha == 1 && b.value(weights) && b.type(weights).rank() == 2 && b.value(bias) &&
       (offsets == Shape{channels} || offsets == Shape{1, channels})) {
     return b.add(Linear{}, {x, weights, b.reshape(bias, {channels})});
   }
-  const TensorId product = source::scaled(
-      b, compose::matmul(b, x, turned(layer.input(1), layer.integer("transB", 0) != 0)), alpha);
+  const TensorId product =
+      source::scaled(b, compose::matmul(b, x, turned(layer.input(1), by_rows)), alpha);
   return layer.has_input(2) ? source::binary(b, Binary::Kind::Add, product, bias) : product;
 }
 

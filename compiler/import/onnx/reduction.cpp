@@ -41,6 +41,7 @@ Converter summing(Pointwise before, Pointwise after = {}) {
 }
 
 TensorId product(Builder& b, Layer& layer) {
+  if (layer.shape().size() != 1) user_error("it is supported only on a vector, such as a shape");
   const auto axes = source::normalize_axes(layer.list("axes", 1).value_or(Shape{}), 1);
   if (layer.integer("noop_with_empty_axes", 0) != 0 && axes.empty()) return layer.input();
   return source::product(b, layer.input(), layer.integer("keepdims", 1) != 0);

@@ -61,7 +61,11 @@ void depthwise_conv(Layer& layer) {
 // The padding is that of the convolution that this one reverses.
 void transposed_conv(Layer& layer) {
   const auto& options = layer.options<schema::TransposeConvOptions>();
-  const Shape result = four_axes(layer.integers(0, "output shape"), "output");
+  // TFLite Micro goes by the declared shape, so some models never compute this input.
+  const bool declared = !layer.scope().resized && layer.output_type().rank() == 4 &&
+                        !layer.builder().value(layer.input(0));
+  const Shape result =
+      declared ? layer.output_type().shape : four_axes(layer.integers(0, "output shape"), "output");
   check_limits(result);
   const Array weights = layer.constant(1, "weights");
   const Shape kernel = four_axes(weights.shape(), "weights");
