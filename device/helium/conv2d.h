@@ -2,6 +2,7 @@
 
 // Convolutions as matrix products.
 
+#include "../copy.h"
 #include "gemm.h"
 #include "sweep.h"
 
@@ -26,6 +27,46 @@ inline void convolve(const DirectConv& p, const void* input, void* output, void*
   for (int32_t y = 0; y < count; ++y) {
     p.gemm(static_cast<const int8_t*>(input) + y * p.input_row_step,
            static_cast<int8_t*>(output) + y * p.output_row_bytes, p.width, scratch, p.stream);
+  }
+}
+
+// A one-dimensional DirectConv with padding. Only the windows at its ends are copied, a tile at a
+// time, to scratch after the sums.
+struct LineConv {
+  DirectConv direct;
+  int32_t input_bytes;
+  int32_t window_bytes;
+  int32_t step;  // from window to window
+  int32_t pad_bytes;
+  int32_t zero_point;
+  int32_t tile;
+  int32_t sums_bytes;
+};
+
+inline void convolve(const LineConv& p, const void* input, void* output, void* scratch, Rows rows) {
+  const int32_t first = max<int32_t>(rows.begin * p.step - p.pad_bytes, 0);
+  int8_t* const staged = static_cast<int8_t*>(scratch) + p.sums_bytes;
+  for (int32_t y = rows.begin, count = 0; y < rows.end; y += count) {
+    const int32_t start = y * p.step - p.pad_bytes;
+    const int32_t room = p.input_bytes - p.window_bytes - start;
+    const int8_t* windows = staged;
+    if (start >= 0 && room >= 0) {
+      count = min(rows.end - y, room / p.step + 1);
+      windows = static_cast<const int8_t*>(input) + (start - first);
+    } else {
+      count = min(rows.end - y, p.tile);
+      const int32_t bytes = (count - 1) * p.step + p.window_bytes;
+      const int32_t from = max<int32_t>(start, 0);
+      const int32_t inside = min(start + bytes, p.input_bytes) - from;
+      fill_vectors(staged, p.zero_point, bytes);
+      if (inside > 0) {
+        copy_down(staged + (from - start), static_cast<const int8_t*>(input) + (from - first),
+                  inside);
+      }
+    }
+    p.direct.gemm(windows,
+                  static_cast<int8_t*>(output) + (y - rows.begin) * p.direct.output_row_bytes,
+                  count, scratch, p.direct.stream);
   }
 }
 

@@ -56,6 +56,13 @@ TEST(HeliumMatrix, DirectMatchesTheReference) {
   layers.push_back(varied_conv(random, {{1, 6, 9, 16}, 24, {{1, 2}, {1, 2}}}));
   layers.push_back(varied_conv(random, {{1, 3, 12, 5}, 9, {{}, {3, 2}}}));
   layers.push_back(varied_conv(random, {{1, 14, 2, 7}, 12, {{4, 2}, {2}}}));
+  for (int i = 0; i < 10; ++i) {
+    ConvSpec line{{1, random.integer(1, 30), 1, random.pick({1, 3, 16})},
+                  random.pick({5, 16, 136})};
+    line.window.y = random_axis(random, line.input[1]);
+    line.window.y.dilation = 1;
+    layers.push_back(varied_conv(random, line));
+  }
   for (const Shape& input : {Shape{640}, Shape{5, 33}, Shape{2, 3, 2, 20}})
     layers.push_back(linear_layer(random, input, 70, random_clamp(random)));
   check_on_helium("helium.direct", layers);
@@ -101,6 +108,37 @@ TEST(HeliumMatrix, DepthwiseMatchesTheReference) {
   for (const int64_t size : {5, 7}) add({{1, 8, 9, 20}, 0, same_window({1, 8, 9}, size, 1)}, 1);
   add({{1, 30, 1, 40}, 0, {{15}, {}}}, 1);
   check_on_helium("helium.depthwise", layers);
+}
+
+// Shapes that other libraries have got wrong, and flags under which their assembly has failed.
+TEST(HeliumMatrix, KnownTroubleMatchesTheReferenceUnderAnyFlags) {
+  Random random(7);
+  const Shape line{1, 1, 37, 4};
+  const Shape image{1, 8, 8, 4};
+  const std::vector<ConvSpec> specs{
+      {line, 8, {{}, WindowAxis{5, 4}.padded_same(line[2])}},
+      {{1, 8, 1, 1}, 4, {{3, 1, 2, 2, 2}, {}}},
+      {{1, 9, 1, 3}, 8, {{5, 1, 1, 2, 2}, {}}},
+      {image, 6, same_window(image, 3, 1), 2},
+      {{1, 3, 3, 128}, 128, same_window({1, 3, 3}, 3, 1), 128},
+      {{1, 49, 10, 1}, 8, {WindowAxis{10, 2}.padded_same(49), WindowAxis{8, 2}.padded_same(10)}},
+      {.input = {1, 4, 4, 8},
+       .output_channels = 4,
+       .window = {{4, 2, 1, 1, 1}, {4, 2, 1, 1, 1}},
+       .transposed = true},
+      {.input = {2, 1, 9, 4}, .output_channels = 4, .window = {{}, {1, 2}}, .transposed = true}};
+  std::vector<TestLayer> layers;
+  for (const ConvSpec& spec : specs) layers.push_back(conv_layer(random, spec));
+  layers.push_back(make_layer(make_op(BatchMatmul{}), {{random.activations({2, 5, 16})},
+                                                       {random.activations({2, 9, 16})}}));
+  for (const char* compiler : {"gcc", "clang"}) {
+    for (const std::vector<std::string>& flags : {std::vector<std::string>{"-O0"},
+                                                  {"-O3", "-fno-omit-frame-pointer"},
+                                                  {"-Os", "-mfloat-abi=softfp"}}) {
+      check_kernels("cortex-m55", layers,
+                    {.prefix = "helium.", .simulator = {.compiler = compiler, .flags = flags}});
+    }
+  }
 }
 
 TEST(HeliumMatrix, SumsOfMoreThan32BitsMatchTheReference) {

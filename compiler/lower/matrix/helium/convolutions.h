@@ -6,7 +6,7 @@
 
 namespace thimble::helium {
 
-// Where every window is contiguous in the input: pointwise and linear layers, and a few more.
+// Where every window is contiguous in the input: linear, pointwise and 1-D layers.
 Lowering direct_convolution(const PlacedConvolution& conv);
 // Any convolution.
 Lowering staged_convolution(const PlacedConvolution& conv);

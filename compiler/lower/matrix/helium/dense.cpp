@@ -1,5 +1,6 @@
 // Convolutions that are matrix products.
 
+#include <algorithm>
 #include <memory>
 #include <numeric>
 
@@ -17,7 +18,9 @@ struct Pieces {
   int64_t source_step;
   int64_t target_step;
   int64_t tap_step;  // in the source
-  double columns;    // usually
+  int64_t most_columns;
+
+  double columns() const { return static_cast<double>(most_columns); }
 };
 
 // r4 and r5 are the target and the source, and r2 counts columns.
@@ -53,7 +56,7 @@ void copy_by_vectors(Code& code, const Pieces& pieces) {
     code.set("r7", pieces.bytes);
     code("vctp.8 r7");
   }
-  code.repeat("r2", pieces.columns, [&] {
+  code.repeat("r2", pieces.columns(), [&] {
     for (int64_t done = 0; done < pieces.bytes; done += 16) {
       const int64_t position = std::max<int64_t>(0, std::min(done, pieces.bytes - 16));
       code("vldrb{}.8 q0, [r5, #{}]", predicate, position);
@@ -72,7 +75,7 @@ void prepare_scatter(Code& code, const Pieces& pieces) {
     code.set(word % 2 == 0 ? "r4" : "r5", offsets);
     if (word % 2 == 1) code.fixed(fmt::format("vmov d{}, r4, r5", 2 + word / 2));
   }
-  // r6 = bytes, r2 = passes, by a reciprocal that is exact for any strip.
+  // r6 = bytes, r2 = passes, by a reciprocal that is exact for so few columns.
   const int64_t each = 16 / pieces.bytes;
   code.set("r6", pieces.bytes);
   code("mul r6, r6, r2");
@@ -85,7 +88,7 @@ void prepare_scatter(Code& code, const Pieces& pieces) {
 void copy_by_scatter(Code& code, const Pieces& pieces) {
   const int64_t each = 16 / pieces.bytes;
   code("mov r7, r6");
-  code.repeat("r2", pieces.columns / static_cast<double>(each) + 0.5, [&] {
+  code.repeat("r2", pieces.columns() / static_cast<double>(each) + 0.5, [&] {
     code("vctp.8 r7");
     code("vldrb?.8 q0, [r5], #{}", each * pieces.bytes);
     code("vstrb?.8 q0, [r4, q1]");
@@ -97,6 +100,7 @@ void copy_by_scatter(Code& code, const Pieces& pieces) {
 // helium::CopyColumns, and its cycles for each tap.
 std::pair<Routine, double> copy_columns(const Pieces& pieces) {
   const bool scatters = pieces.bytes < 4 && pieces.source_step == pieces.bytes &&
+                        pieces.most_columns < 4096 &&
                         15 / pieces.bytes * pieces.target_step + pieces.bytes <= 256;
   Code code;
   code.fixed("push {r4-r7, lr}");
@@ -111,7 +115,7 @@ std::pair<Routine, double> copy_columns(const Pieces& pieces) {
   (scatters ? copy_by_scatter : copy_by_vectors)(code, pieces);
   code.fixed("subs r3, r3, #1");
   code.fixed(fmt::format("bne {}b", top), 3);
-  const double cycles = (code.cycles() - before) * (pieces.bytes > 128 ? pieces.columns : 1);
+  const double cycles = (code.cycles() - before) * (pieces.bytes > 128 ? pieces.columns() : 1);
   code.fixed("pop {r4-r7, pc}");
   return {{"copy_columns", "helium::CopyColumns", code.text()}, cycles};
 }
@@ -125,15 +129,37 @@ bool reads_padding(const WindowAxis& axis, int64_t input, int64_t output) {
   return axis.pad_before != 0 || axis.tap(output - 1, axis.size - 1) >= input;
 }
 
+// Wraps a direct kernel whose output is one pixel wide, so that it takes padding too.
+void pad_ends(Kernel& kernel, const PlacedConvolution& conv, int64_t tile) {
+  const WindowAxis& y = conv.window.y;
+  const int64_t row_bytes = conv.input_width * conv.input_channels * byte_size(conv.dtype);
+  const int64_t window_bytes = conv.depth() * byte_size(conv.dtype);
+  const int64_t copy_bytes = (tile - 1) * y.stride * row_bytes + window_bytes;
+  kernel.params_type = "helium::LineConv";
+  kernel.params = {{"direct", std::move(kernel.params)},
+                   {"input_bytes", conv.input_height * row_bytes},
+                   {"window_bytes", window_bytes},
+                   {"step", y.stride * row_bytes},
+                   {"pad_bytes", y.pad_before * row_bytes},
+                   {"zero_point", conv.input_zero_point},
+                   {"tile", tile},
+                   {"sums_bytes", *kernel.scratch_bytes}};
+  *kernel.scratch_bytes += copy_bytes;
+  const int64_t copies =
+      ceil_div(y.pad_before, y.stride * tile) + ceil_div(y.pad_after, y.stride * tile);
+  kernel.cycles += static_cast<double>(copies * (110 + copy_bytes * 6 / 16));
+  kernel.cycles_per_call += 30;
+}
+
 }  // namespace
 
 Lowering direct_convolution(const PlacedConvolution& conv) {
   const auto& [y, x] = conv.window;
+  const bool padded_line = reads_padding(y, conv.input_height, conv.output_height);
   if (conv.groups != 1 || x.span() != x.size || y.span() != y.size ||
-      (y.size != 1 && x.size != conv.input_width) ||
-      reads_padding(y, conv.input_height, conv.output_height) ||
+      (y.size != 1 && x.size != conv.input_width) || (padded_line && conv.output_width != 1) ||
       reads_padding(x, conv.input_width, conv.output_width)) {
-    return Refusal{"needs windows that are contiguous in the input, with no padding"};
+    return Refusal{"needs windows that are contiguous in the input"};
   }
   const int64_t width = conv.output_width;
   const int64_t pixel_bytes = conv.input_channels * byte_size(conv.dtype);
@@ -152,12 +178,11 @@ Lowering direct_convolution(const PlacedConvolution& conv) {
   const auto gemm = make_gemm(shape, conv);
   PackedStream stream;
   gemm->pack(stream, 0, [&](int64_t channel, int64_t k) { return conv.filter(channel)[k]; });
-
   gemm->end(stream);
 
   const int64_t calls = joins_rows ? 1 : conv.output_height;
   const int64_t tile = gemm->tile_pixels;
-  return Kernel{
+  Kernel kernel{
       .header = "helium/conv2d.h",
       .params_type = "helium::DirectConv",
       .params = {{"gemm", gemm->routine()},
@@ -174,6 +199,8 @@ Lowering direct_convolution(const PlacedConvolution& conv) {
                          gemm->cycles(shape.runs[0]) * static_cast<double>(width) /
                              static_cast<double>(shape.runs[0]),
   };
+  if (padded_line) pad_ends(kernel, conv, tile);
+  return kernel;
 }
 
 Lowering staged_convolution(const PlacedConvolution& conv) {
@@ -207,7 +234,7 @@ Lowering staged_convolution(const PlacedConvolution& conv) {
                     .source_step = sweep.column_step,
                     .target_step = column_bytes,
                     .tap_step = y.dilation * conv.input_width * conv.input_channels * element,
-                    .columns = static_cast<double>(sweep.strips[0].columns)});
+                    .most_columns = std::ranges::max(sweep.strips, {}, &Strip::columns).columns});
 
   double cycles = 0;
   for (const Strip& strip : sweep.strips)

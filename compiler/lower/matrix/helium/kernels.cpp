@@ -107,8 +107,8 @@ KernelList helium_kernels() {
       {.name = "helium.direct",
        .ops = {"conv2d", "linear"},
        .set = InstructionSet::Helium,
-       .accepts = "int8 or int16; linear, pointwise, or other windows that are contiguous in the "
-                  "input and unpadded",
+       .accepts = "int8 or int16; linear, pointwise, undilated 1-D, or any other window that is "
+                  "contiguous in the input",
        .lower = helium::lower_by(helium::direct_convolution)},
       {.name = "helium.conv",
        .ops = {"conv2d", "transposed_conv2d"},

@@ -115,7 +115,6 @@ class Products {
     if (repeats_) sums_.move_to(lead - 4 * channels);
     const auto body = [&] {
       late_stores();
-
       tile();
       sums_.rebase(4 * channels);
     };
