@@ -1,7 +1,7 @@
 #pragma once
 
-// The kernels in this folder serve the DSP extension and Helium alike: their inner loops are
-// assembly routines, which the compiler writes for each layer.
+// The kernels in this folder serve every tuned instruction set: their inner loops are assembly
+// routines, which the compiler writes for each layer.
 
 #include "../scalar/walk.h"
 

@@ -11,19 +11,17 @@ namespace thimble::scalar {
 enum class Arithmetic { Add, Sub, Mul, Div, Minimum, Maximum, SquaredDifference, PRelu };
 
 // An int8 sum or difference as one linear form, which the compiler has checked on every pair.
-template <bool kMultiplies>
 struct LinearSum {
   int32_t a_weight;
   int32_t b_weight;
   int32_t offset;
-  int32_t mantissa;
+
   int32_t shift;
   int32_t lowest;
   int32_t highest;
 
   int32_t operator()(int32_t a, int32_t b) const {
-    const int32_t sum = a * a_weight + b * b_weight + offset;
-    return clamp((kMultiplies ? multiply_high(sum, mantissa) : sum) >> shift, lowest, highest);
+    return clamp((a * a_weight + b * b_weight + offset) >> shift, lowest, highest);
   }
 };
 

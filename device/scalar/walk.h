@@ -24,7 +24,10 @@ inline void walk(const Walk& p, Rows rows, const Body& body) {
   } else {
     int32_t left[8];
     left[0] = height * p.axes[0];
-    for (int32_t axis = 1; axis < p.rank; ++axis) left[axis] = p.axes[3 * axis];
+    for (int32_t axis = 1; axis < p.rank; ++axis) {
+      left[axis] = p.axes[3 * axis];
+      __asm__ volatile("");  // clang 19 turns this loop into a wrong Helium gather
+    }
     for (int32_t a = 0, b = 0, output = 0; left[0] != 0; output += p.block) {
       body(a, b, output, p.count);
       for (int32_t axis = p.rank - 1;; --axis) {

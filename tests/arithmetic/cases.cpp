@@ -60,7 +60,81 @@ std::vector<TestLayer> layers_of(int count, const Make& make) {
   return layers;
 }
 
+TensorType coded(DType dtype, Shape shape, float scale, int32_t zero_point = 0) {
+  return {dtype, std::move(shape), Quantization::per_tensor(scale, zero_point)};
+}
+
+template <typename AnyOp>
+TestLayer typed_layer(Random& random, const AnyOp& op, const std::vector<TensorType>& inputs,
+                      const TensorType& output) {
+  std::vector<Operand> operands;
+  for (const TensorType& type : inputs) operands.push_back({random.array(type)});
+  return make_layer(make_op(op), operands, {&output, 1});
+}
+
+// Output scales from one that saturates nearly every value to one that leaves them all zero.
+void add_extreme_scales(Random& random, std::vector<TestLayer>& layers) {
+  for (const float scale : {1e-12F, 3e-5F, 0.25F, 1e9F}) {
+    const DType dtype = random.pick({DType::Int8, DType::Int16});
+    const int32_t zero_point = dtype == DType::Int8 ? 127 : 0;
+    const TensorType input = coded(dtype, {2, 21}, 0.125F, -zero_point);
+    const TensorType output = coded(dtype, input.shape, scale, zero_point);
+    for (const Binary::Kind kind : {Binary::Kind::Sub, Binary::Kind::Mul, Binary::Kind::PRelu}) {
+      Binary op;
+      op.kind = kind;
+      layers.push_back(typed_layer(random, op, {input, input}, output));
+    }
+    layers.push_back(typed_layer(random, Pointwise(), {input}, output));
+    layers.push_back(typed_layer(random, Reduce(), {input}, output.with_shape({1, 21})));
+    layers.push_back(typed_layer(random, Softmax(), {input}, output));
+    layers.push_back(typed_layer(random, Softmax(), {coded(dtype, input.shape, scale)},
+                                 Softmax().fixed_output(0, dtype).value().with_shape(input.shape)));
+    layers.push_back(make_layer(
+        make_op(Norm()),
+        {{random.array(input)}, {random.floats({21}), true}, {random.floats({21}), true}},
+        {&output, 1}));
+  }
+}
+
+void add_large_shapes(Random& random, std::vector<TestLayer>& layers) {
+  const auto pool = [&](Pool2d::Kind kind, const Window& window, const Shape& shape, DType dtype) {
+    Pool2d op;
+    op.kind = kind;
+    op.window = window;
+    layers.push_back(make_layer(make_op(op), {{random.activations(shape, dtype)}}));
+  };
+  for (const Pool2d::Kind kind : {Pool2d::Kind::Average, Pool2d::Kind::Max}) {
+    pool(kind, {{2, 2}, {2, 2}}, {1, 4, 14, 300}, DType::Int8);
+    pool(kind, {{3, 2, 1, 1, 1}, {3, 2, 1, 1, 1}}, {1, 5, 6, 140}, DType::Int16);
+    pool(kind, {{16}, {16}}, {1, 16, 16, 12}, DType::Int8);
+    pool(kind, {{3}, {3}}, {1, 3, 3, 260}, DType::Int8);
+    pool(kind, {{20}, {20}}, {1, 20, 20, 3}, DType::Int16);
+  }
+  layers.push_back(make_layer(make_op(Softmax()), {{random.activations({1, 1001})}}));
+  layers.push_back(make_layer(make_op(Softmax()), {{random.activations({4500})}}));
+  layers.push_back(make_layer(make_op(Binary()),
+                              {{random.activations({1, 3, 2, 333})}, {random.activations({333})}}));
+  layers.push_back(make_layer(make_op(Binary()), {{random.activations({2, 1, 3, 1, 2, 5})},
+                                                  {random.activations({2, 1, 2, 1, 5})}}));
+}
+
 }  // namespace
+
+std::vector<TestLayer> edge_layers(Random& random) {
+  std::vector<TestLayer> layers;
+  add_extreme_scales(random, layers);
+  add_large_shapes(random, layers);
+  for (const Function function : {Function::Sigmoid, Function::Tanh}) {
+    Pointwise op = Pointwise::of(function);
+    op.tflite_arithmetic = true;
+    layers.push_back(typed_layer(random, op, {coded(DType::Int16, {300}, 4e-4F)},
+                                 coded(DType::Int16, {300}, 0x1p-15F)));
+  }
+  // A sum with ties on both sides of zero, which has no linear form.
+  const TensorType half = coded(DType::Int8, {200}, 0.5F, 3);
+  layers.push_back(typed_layer(random, Binary(), {half, half}, coded(DType::Int8, {200}, 1, -20)));
+  return layers;
+}
 
 std::vector<TestLayer> binary_layers(Random& random, int count) {
   return layers_of(count, [&](int i) {

@@ -22,15 +22,28 @@ std::vector<TestLayer> arithmetic_layers(uint32_t seed, int share) {
   return all;
 }
 
-TEST(ArithmeticKernels, PortableOnHost) {
-  check_kernels("host", arithmetic_layers(1, 18), {.prefix = "scalar."});
-}
+TEST(ArithmeticKernels, PortableOnHost) { check_kernels("host", arithmetic_layers(1, 12)); }
 
 TEST(ArithmeticKernels, CortexM0Plus) { check_kernels("cortex-m0plus", arithmetic_layers(4, 9)); }
 
-TEST(ArithmeticKernels, CortexM4) { check_kernels("cortex-m4", arithmetic_layers(5, 18)); }
+TEST(ArithmeticKernels, CortexM4) {
+  check_kernels("cortex-m4", arithmetic_layers(5, 18),
+                {.simulator = {.flags = {"-Os"}, .interrupts = true}});
+}
 
-TEST(ArithmeticKernels, CortexM55) { check_kernels("cortex-m55", arithmetic_layers(6, 18)); }
+TEST(ArithmeticKernels, CortexM55) {
+  check_kernels("cortex-m55", arithmetic_layers(6, 18), {.simulator = {.interrupts = true}});
+}
+
+TEST(ArithmeticKernels, CortexM55WithClang) {
+  check_kernels("cortex-m55", arithmetic_layers(7, 12), {.simulator = {.compiler = "clang"}});
+}
+
+// The M55 is offered the kernels of every instruction set.
+TEST(ArithmeticKernels, EdgeCases) {
+  Random random(8);
+  check_kernels("cortex-m55", edge_layers(random));
+}
 
 TEST(ArithmeticKernels, FloatsAndPlainIntegers) {
   Random random(2);

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "compiler/lower/arithmetic/armv6m_sum.h"
 #include "compiler/lower/arithmetic/broadcast.h"
 #include "compiler/lower/arithmetic/families.h"
 #include "compiler/lower/arithmetic/lanes/loop.h"
@@ -33,15 +34,15 @@ Policy portable_combiner(const Layer& layer) {
             20};
   }
   if (const auto sum = fit_linear_sum(op, layer.input(0), layer.input(1), output)) {
-    return {fmt::format("LinearSum<{}>", sum->mantissa != 0),
+    return {"LinearSum",
             {{"a_weight", sum->a_weight},
              {"b_weight", sum->b_weight},
              {"offset", sum->offset},
-             {"mantissa", sum->mantissa},
+
              {"shift", sum->shift},
              {"lowest", clamp.lowest},
              {"highest", clamp.highest}},
-            30};
+            34};
   }
   const Binary::Scaling scaling = op.scaling(layer.input(0), layer.input(1), output);
   return {fmt::format("Scaled<{}>", kind),
@@ -92,7 +93,6 @@ class BinaryBody {
     if (linear_) {
       code.affine(kLeft, a, linear_->a_weight, linear_->offset);
       code.compute(MultiplyAdd, kLeft, b, linear_->b_weight);
-      if (linear_->mantissa != 0) code.compute(MultiplyHigh, kLeft, kLeft, linear_->mantissa);
       return code.store(kOutput, kLeft, linear_->shift, clamp_);
     }
     const lanes::Operand x = code.plus(kLeft, a, -types_[0].zero_point());
@@ -149,6 +149,20 @@ class BinaryBody {
   std::optional<LinearSum> linear_;
 };
 
+// Around a lanes::Map that does the `depth` innermost loops.
+Kernel map_kernel(const Layer& layer, const Broadcast& loops, int depth, const lanes::Loop& loop) {
+  const int64_t counted = layer.output().elements() / (depth == 2 ? loops.inner().extent : 1);
+  const int64_t calls = loops.rank() > depth ? counted / loops.inner(depth - 1).extent : 1;
+  return in_order(layer,
+                  {.header = "lanes/elementwise.h",
+                   .function = fmt::format("lanes::binary<{}>", loops.rank() > depth),
+                   .params_type = "lanes::Binary",
+                   .params = {{"walk", loops.walk(depth)}, {"loop", loop.routine("binary", "Map")}},
+                   .inputs = {0, 1},
+                   .cycles = static_cast<double>(calls) * (loop.cycles(counted / calls) + 20),
+                   .cycles_per_call = loop.cycles_per_call + 40});
+}
+
 Lowering lower_tuned_binary(const Layer& layer, InstructionSet set) {
   const auto& op = layer.op<Binary>();
   const TensorType& output = layer.output();
@@ -167,27 +181,36 @@ Lowering lower_tuned_binary(const Layer& layer, InstructionSet set) {
   if (op.role(0) == InputRole::Shared) shape.lane_bits = lanes::bits_of(output.dtype);
   const lanes::Loop loop = lanes::write_loop(set, shape, BinaryBody(layer));
 
-  const int64_t counted = output.elements() / shape.length.value_or(1);
-  const int64_t calls = loops.rank() > depth ? counted / loops.inner(depth - 1).extent : 1;
-  return in_order(layer,
-                  {.header = "lanes/elementwise.h",
-                   .function = fmt::format("lanes::binary<{}>", loops.rank() > depth),
-                   .params_type = "lanes::Binary",
-                   .params = {{"walk", loops.walk(depth)}, {"loop", loop.routine("binary", "Map")}},
-                   .inputs = {0, 1},
-                   .cycles = static_cast<double>(calls) * (loop.cycles(counted / calls) + 20),
-                   .cycles_per_call = loop.cycles_per_call + 40});
+  return map_kernel(layer, loops, depth, loop);
+}
+
+Lowering lower_armv6m_binary(const Layer& layer) {
+  const auto& op = layer.op<Binary>();
+  const Broadcast loops(layer.input(0).shape, layer.input(1).shape);
+  if (loops.inner().strides != std::array<int64_t, 2>{1, 1}) {
+    return Refusal{"needs operands whose last axes are equal"};
+  }
+  const auto sum = fit_linear_sum(op, layer.input(0), layer.input(1), layer.output());
+  if (!sum) return Refusal{"needs an int8 sum or difference that has a linear form"};
+  return map_kernel(layer, loops, 1, {armv6m_sum(*sum, op.limits(layer.output())), 30, 19});
 }
 
 }  // namespace
 
 KernelList binary_kernels() {
-  return with_tuned({.name = "scalar.binary",
-                     .ops = {"binary"},
-                     .accepts = "any broadcast; int8, int16, int32 or float",
-                     .lower = lower_portable_binary,
-                     .takes_float = true},
-                    "any broadcast; int8 or int16; all but division", lower_tuned_binary);
+  KernelList list =
+      with_tuned({.name = "scalar.binary",
+                  .ops = {"binary"},
+                  .accepts = "any broadcast; int8, int16, int32 or float",
+                  .lower = lower_portable_binary,
+                  .takes_float = true},
+                 "any broadcast; int8 or int16; all but division", lower_tuned_binary);
+  list.push_back({.name = "armv6m.binary",
+                  .ops = {"binary"},
+                  .set = InstructionSet::Armv6M,
+                  .accepts = "int8 add or sub; equal last axes",
+                  .lower = lower_armv6m_binary});
+  return list;
 }
 
 }  // namespace thimble::arithmetic

@@ -25,11 +25,7 @@ std::optional<LinearSum> with_offset(LinearSum form, const int8_t* expected, Cod
   constexpr int64_t kFar = int64_t{1} << 40;
   std::array<int64_t, 257> thresholds{};
   for (int code = INT8_MIN; code <= INT8_MAX + 1; ++code) {
-    int64_t least = int64_t{code} << form.shift;
-    if (form.mantissa != 0) {
-      const int64_t product = (least << 31) - (1 << 30);
-      least = product / form.mantissa + (product % form.mantissa > 0 ? 1 : 0);
-    }
+    const int64_t least = int64_t{code} << form.shift;
     thresholds[code - INT8_MIN] = code <= clamp.lowest   ? -kFar
                                   : code > clamp.highest ? kFar
                                                          : least;
@@ -50,37 +46,13 @@ std::optional<LinearSum> with_offset(LinearSum form, const int8_t* expected, Cod
   return form;
 }
 
-// Forms whose weights lie beside those that `ratios` ask for, the likeliest first.
-std::vector<LinearSum> candidate_forms(std::array<double, 2> ratios, int shift) {
-  std::vector<LinearSum> forms;
-  const auto weight = [&](int side, double unit) {
-    return static_cast<int32_t>(std::llround(ratios[side] * unit));
-  };
-  const double unit = std::ldexp(1.0, shift);
-  for (const int a_step : {0, -1, 1}) {
-    for (const int b_step : {0, -1, 1}) {
-      forms.push_back({weight(0, unit) + a_step, weight(1, unit) + b_step, 0, 0, shift});
-    }
-  }
-  // A free mantissa makes both weights all but whole numbers.
-  constexpr size_t kForms = 24;
-  for (int32_t mantissa = 1 << 30; forms.size() < kForms && mantissa < 3 << 29; mantissa += 49999) {
-    const double finer = unit * 0x1p30 / mantissa;
-    const auto is_whole = [&](int side) {
-      return std::abs(ratios[side] * finer - weight(side, finer)) < 0.04;
-    };
-    if (is_whole(0) && is_whole(1)) {
-      forms.push_back({weight(0, finer), weight(1, finer), 0, mantissa, shift - 1});
-    }
-  }
-  return forms;
-}
-
 }  // namespace
 
 std::optional<LinearSum> fit_linear_sum(const Binary& op, const TensorType& a, const TensorType& b,
                                         const TensorType& output) {
-  const auto is_int8 = [](const TensorType& type) { return type.dtype == DType::Int8; };
+  const auto is_int8 = [](const TensorType& type) {
+    return type.dtype == DType::Int8 && type.is_quantized();
+  };
   if (op.kind > Binary::Kind::Sub || !is_int8(a) || !is_int8(b) || !is_int8(output))
     return std::nullopt;
   const Binary::Scaling scaling = op.scaling(a, b, output);
@@ -98,9 +70,14 @@ std::optional<LinearSum> fit_linear_sum(const Binary& op, const TensorType& a, c
   if (shift < 2) return std::nullopt;
 
   const Array expected = all_sums(op, a, b, output);
-  for (const LinearSum& candidate : candidate_forms(ratios, shift)) {
-    if (auto form = with_offset(candidate, expected.values<int8_t>().data(), op.limits(output))) {
-      return form;
+  const auto weight = [&](int side) {
+    return static_cast<int32_t>(std::llround(std::ldexp(ratios.at(side), shift)));
+  };
+  for (const int a_step : {0, -1, 1}) {
+    for (const int b_step : {0, -1, 1}) {
+      const auto form = with_offset({weight(0) + a_step, weight(1) + b_step, 0, shift},
+                                    expected.values<int8_t>().data(), op.limits(output));
+      if (form) return form;
     }
   }
   return std::nullopt;

@@ -12,6 +12,8 @@ Operand Lanes::plus(Temp result, Operand x, int32_t constant) {
 
 int64_t Lanes::multiply(Temp result, Operand x, int64_t bound, Multiplier factor) {
   constexpr int64_t kCap = int64_t{1} << 30;
+  // Past this, every value but zero saturates the output.
+  factor.exponent = std::min(factor.exponent, 20);
   if (factor.exponent > 0) {
     bound <<= factor.exponent;
     if (factor.mantissa == kCap && bound <= kCap) {

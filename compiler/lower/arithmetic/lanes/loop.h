@@ -110,7 +110,7 @@ class Lanes {
 
   // x + constant, in `result` unless that changes nothing.
   Operand plus(Temp result, Operand x, int32_t constant);
-  // fixed_point::rescale, of an x whose magnitude is at most `bound`. Results past 2^28 may differ.
+  // fixed_point::rescale, of an x whose magnitude is at most `bound`. Results past 2^18 may differ.
   void rescale(Temp result, Operand x, int64_t bound, Multiplier factor);
   // Likewise, then adds the zero point, clamps and stores. It uses `work` up.
   void finish(int stream, Temp work, Operand x, int64_t bound, Multiplier factor,
