@@ -190,7 +190,8 @@ class LayoutChooser {
     Shape shape(graph_[node.output()].type.rank(), 1);
     std::vector<View> operands;
     for (const TensorId id : node.inputs) {
-      Shape& padded = operands.emplace_back(unexpanded(view(id))).shape;
+      const View operand = graph_[id].constant ? views_.whole(without_repeats(b_, id)) : view(id);
+      Shape& padded = operands.emplace_back(unexpanded(operand)).shape;
       padded.insert(padded.begin(), shape.size() - padded.size(), 1);
       shape = broadcast_shapes(shape, padded);
     }

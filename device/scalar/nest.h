@@ -20,10 +20,7 @@ inline void for_each_position(const Nest& nest, Visit visit) {
   int32_t offsets[N];
   for (int i = 0; i < N; ++i) offsets[i] = 0;
   int32_t left[Nest::kDeepest];
-  for (int32_t level = 0; level < nest.depth; ++level) {
-    left[level] = nest.loops[level * (N + 1)];
-    __asm__ volatile("");  // clang 19 would make this a Helium gather, with the wrong stride
-  }
+  for (int32_t level = 0; level < nest.depth; ++level) left[level] = nest.loops[level * (N + 1)];
   for (;;) {
     visit(offsets);
     const int32_t* loop = nest.loops;

@@ -279,6 +279,12 @@ TEST_F(Passes, AStreamingConvolutionKeepsItsStateTransposed) {
   EXPECT_EQ(layers(n.conv(window, 5, {3})), "concat conv2d strided_copy");
 }
 
+TEST_F(Passes, AnExpandedConstantShrinksBackAndFolds) {
+  const TensorId x = n.conv(n.in({1, 2, 3, 3}), 4);
+  EXPECT_EQ(layers(n.binary(Mul, x, compose::expand(n, n.weights({4, 1, 1}), n.shape(x)))),
+            "conv2d");
+}
+
 TEST_F(Passes, EdgeConversionsGo) {
   const TensorType codes = n.random.activation_type({});
   const TensorId x = n.add(Convert{}, {n.reshape(n.in({6}), {2, 3})}, codes);
