@@ -35,9 +35,4 @@ Imported import_pt2(const std::filesystem::path& path, const ImportOptions& opti
 Imported import_tflite(const std::filesystem::path& path, const ImportOptions& options);
 Imported import_onnx(const std::filesystem::path& path, const ImportOptions& options);
 
-// The PyTorch operators that import_pt2 maps, sorted: "add",
-// "quantized_decomposed.quantize_per_tensor". Each stands for all its overloads, its in-place form
-// and, for a view, its copying form.
-std::vector<std::string> pt2_operators();
-
 }  // namespace thimble

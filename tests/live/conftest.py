@@ -60,7 +60,7 @@ class Thimble:
             return [arrays[f"output_{i}"] for i in range(len(arrays))]
 
     def evaluate(self, model, data, *flags):
-        """Each output of a reference: the integer one, or with --float or --imported, a float one."""
+        """Each output of the integer reference or, with --float or --imported, a float one."""
         return self.outputs("evaluate", model, "--input", data, *flags)
 
     def compile(self, model, *flags, target="cortex-m55"):

@@ -1,4 +1,4 @@
-"""Whole networks compile with no float left, and give the reference's bytes on the simulated M55."""
+"""Whole networks compile with no float left, and give the reference's bytes on the M55."""
 
 from pathlib import Path
 
@@ -11,9 +11,14 @@ from torch_harness import Model
 from torch_networks import Tcn, TwoWayAttention, UNet
 
 DIGITS = Path(__file__).resolve().parents[2] / "examples/digits"
-TORCHVISION = (
-    "mobilenet_v2 mobilenet_v3_small efficientnet_b0 shufflenet_v2_x1_0 squeezenet1_1 resnet18"
-)
+TORCHVISION = [
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "efficientnet_b0",
+    "shufflenet_v2_x1_0",
+    "squeezenet1_1",
+    "resnet18",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +27,7 @@ def seed():
 
 
 def settled(module, samples):
-    """Gives batch norms the statistics of the samples, as training would. Signals fade otherwise."""
+    """Gives batch norms the statistics of the samples, as training would, or signals fade."""
     for layer in module.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = None
@@ -40,7 +45,7 @@ def check(thimble, module, *shapes, least_snr, count=8):
 
 
 @pytest.mark.parametrize("side", [64, pytest.param(224, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", TORCHVISION.split())
+@pytest.mark.parametrize("name", TORCHVISION)
 def test_torchvision(thimble, name, side):
     check(thimble, torchvision.models.get_model(name), (1, 3, side, side), least_snr=15, count=4)
 

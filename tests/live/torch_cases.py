@@ -58,21 +58,18 @@ class With(nn.Module):
 
 
 def activations():
-    of_any = {
-        name: (With(getattr(F, name, None) or getattr(torch, name)), "x")
-        for name in ["relu", "relu6", "hardtanh", "sigmoid", "tanh", "silu", "gelu", "hardswish", "hardsigmoid", "leaky_relu", "elu", "selu", "celu", "softplus", "softsign", "mish", "logsigmoid", "tanhshrink", "softshrink", "rrelu", "abs", "neg", "sin", "cos", "erf", "erfc", "square", "nan_to_num"]
-    }
-    of_positive = {
-        name: (With(getattr(torch, name)), "positive")
-        for name in ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "reciprocal", "sinh", "cosh"]
-    }
-    steps = {
-        name: (With(getattr(torch, name)), "x") for name in ["floor", "ceil", "round", "trunc", "sign"]
-    }
+    def by_name(names, read):
+        functions = {name: getattr(F, name, None) or getattr(torch, name) for name in names.split()}
+        return {name: (With(function), read) for name, function in functions.items()}
+
     return {
-        **of_any,
-        **of_positive,
-        **steps,
+        **by_name("relu relu6 hardtanh sigmoid tanh silu gelu hardswish hardsigmoid", "x"),
+        **by_name("leaky_relu elu selu celu softplus softsign mish logsigmoid rrelu", "x"),
+        **by_name("tanhshrink softshrink abs neg sin cos erf erfc square nan_to_num", "x"),
+        **by_name("floor ceil round trunc sign", "x"),
+        **by_name(
+            "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sinh cosh", "positive"
+        ),
         "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
         "leaky_slope": lambda x: F.leaky_relu(x, 0.3),
         "elu_alpha": lambda x: F.elu(x, 0.4) + F.celu(x, 2.0),

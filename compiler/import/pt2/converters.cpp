@@ -3,6 +3,8 @@
 #include <map>
 #include <sstream>
 
+#include "compiler/import/operators.h"
+
 namespace thimble {
 namespace pt2 {
 namespace {
