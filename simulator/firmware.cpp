@@ -80,8 +80,15 @@ Firmware::Firmware(const std::filesystem::path& folder, FolderInfo info, Simulat
   Words flags{"-I", sources};
   if (marks) flags.push_back(fmt::format("-D{}_LAYER_HOOK", upper_case(info_.name)));
   for (const auto& unit : translation_units(sources, info_.name)) toolchain_.compile(unit, flags);
+  const bool fenced = core_ != nullptr && options_.check_bounds;
+  // Objects for link-time optimization have no tables yet.
+  const bool has_gaps = fenced && std::ranges::count(options_.flags, "-flto") == 0;
+  write_file(work_ / "tables.ld", has_gaps ? Fences::gaps_between_tables(toolchain_) : "");
   toolchain_.compile("harness.c", harness_flags(sources, marks));
   toolchain_.link(kImage);
+  if (!fenced) return;
+  fences_.emplace(toolchain_, kImage, options_.fences);
+  write_file(work_ / "fences.txt", fences_->listing(core_->machine));
 }
 
 Words Firmware::harness_flags(const std::filesystem::path& folder, bool marks) const {
@@ -106,6 +113,7 @@ Command Firmware::launcher(const Words& qemu_arguments) const {
   words.insert(words.end(), {"-nodefaults", "-display", "none", "-semihosting"});
   // Time then follows the instruction count: interrupts are repeatable, and fall anywhere.
   if (options_.interrupts) words.insert(words.end(), {"-icount", "shift=5"});
+  if (fences_) words.insert(words.end(), {"-plugin", toolchain_.build_plugin("fence_plugin")});
   words.insert(words.end(), qemu_arguments.begin(), qemu_arguments.end());
   return {words, "qemu-system-arm", work_.path()};
 }
@@ -172,6 +180,10 @@ Execution Firmware::run(int64_t count, const std::function<Sample(int64_t index)
                  limit, info_.target);
     }
   });
+  if (fences_ && std::filesystem::exists(work_ / "breach.txt")) {
+    user_error("the model failed on {}: {}", info_.target,
+               fences_->explain(read_file(work_ / "breach.txt")));
+  }
   if (!outcome.succeeded) {
     // QEMU's boards warn of the network card that nothing is plugged into.
     const size_t start = outcome.output.find("firmware: ");

@@ -3,11 +3,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "compiler/data/files.h"
-#include "simulator/toolchain.h"
+#include "simulator/fences.h"
 
 namespace thimble {
 
@@ -42,6 +43,7 @@ class Firmware {
   const Core* core_;
   TemporaryFolder work_;
   Toolchain toolchain_;
+  std::optional<Fences> fences_;
 };
 
 }  // namespace thimble

@@ -31,6 +31,13 @@ struct FolderInfo {
 
 FolderInfo read_folder_info(const std::filesystem::path& folder);
 
+// Bytes that the model must neither read nor write.
+struct Fence {
+  int64_t begin = 0;
+  int64_t end = 0;
+  std::string label;
+};
+
 struct SimulatorOptions {
   std::string compiler = "gcc";  // or "clang", which is clang-19, or another clang by name
   // After the CPU's own, so they can also choose the float ABI, -flto or, on the host, sanitizers.
@@ -42,6 +49,10 @@ struct SimulatorOptions {
   // Seconds of processor time for one sample. By default it grows with the model's size.
   std::optional<double> time_limit;
   Observer observer;
+  // Under QEMU, checks every access against fences beside the model's memory and after each of its
+  // tables, and against `fences`, which are offsets in the arena.
+  bool check_bounds = false;
+  std::vector<Fence> fences;
 };
 
 // Runs the samples in order after one model_init. Arrays have the types of the folder's buffers.

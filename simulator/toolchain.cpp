@@ -1,6 +1,7 @@
 #include "simulator/toolchain.h"
 
 #include <algorithm>
+#include <functional>
 #include <sstream>
 
 #include "compiler/ir/error.h"
@@ -96,6 +97,28 @@ void Toolchain::link(const std::string& image) {
   }
   append_words(words, {"-lm", "-Wl,--gc-sections", "-o", image});
   run_compiler(core_ ? gcc_ : compiler_, words);
+}
+
+std::string Toolchain::run_binutil(const std::string& tool, const Words& arguments) const {
+  Words words{"arm-none-eabi-" + tool};
+  append_words(words, arguments);
+  return run(words, "binutils-arm-none-eabi");
+}
+
+std::map<std::string, Section> Toolchain::sections(const std::string& file) const {
+  std::map<std::string, Section> found;
+  std::istringstream listing(run_binutil("size", {"-A", file}));
+  for (std::string line; std::getline(listing, line);) {
+    std::string name;
+    Section section;
+    if (std::istringstream(line) >> name >> section.size >> section.address) found[name] = section;
+  }
+  return found;
+}
+
+std::string Toolchain::build_plugin(const std::string& name) const {
+  run({"gcc", "-O2", "-shared", "-fPIC", name + ".c", "-o", name + ".so"}, "g++");
+  return fmt::format("./{}.so", name);
 }
 
 std::string Toolchain::run_compiler(Words words, const Words& more) const {

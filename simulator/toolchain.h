@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 #include "simulator/machine.h"
@@ -8,6 +9,11 @@
 #include "simulator/simulator.h"
 
 namespace thimble {
+
+struct Section {
+  int64_t size = 0;
+  uint32_t address = 0;
+};
 
 // Compiles and links for one core, or for the host if there is none, in the folder `work`.
 class Toolchain {
@@ -19,10 +25,16 @@ class Toolchain {
   // Everything compiled so far, of which the last is the harness.
   void link(const std::string& image);
 
-  // Runs a tool in the work folder, and returns what it printed.
-  std::string run(Words words, const std::string& package) const;
+  const Words& objects() const { return objects_; }
+
+  // Runs the cross toolchain's nm, objdump or the like, and returns what it printed.
+  std::string run_binutil(const std::string& tool, const Words& arguments) const;
+  std::map<std::string, Section> sections(const std::string& file) const;
+  // Builds board/`name`.c for QEMU, and returns the file to load.
+  std::string build_plugin(const std::string& name) const;
 
  private:
+  std::string run(Words words, const std::string& package) const;
   std::string run_compiler(Words words, const Words& more) const;
   Words library_headers() const;
 

@@ -8,27 +8,6 @@
 namespace thimble {
 namespace {
 
-constexpr const char* kBinutils = "binutils-arm-none-eabi";
-
-struct Section {
-  int64_t size = 0;
-  uint32_t address = 0;
-};
-
-std::map<std::string, Section> read_sections(const Toolchain& toolchain) {
-  std::map<std::string, Section> sections;
-  std::istringstream listing(
-      toolchain.run({"arm-none-eabi-size", "-A", Firmware::kImage}, kBinutils));
-  for (std::string line; std::getline(listing, line);) {
-    std::string name;
-    Section section;
-    if (std::istringstream(line) >> name >> section.size >> section.address) {
-      sections[name] = section;
-    }
-  }
-  return sections;
-}
-
 void issue_block(Pipeline& pipeline, const std::map<uint32_t, Instruction>& code, uint32_t address,
                  int64_t length) {
   for (; length > 0; --length) {
@@ -72,24 +51,24 @@ Profile trace_folder(const std::filesystem::path& folder, const FolderInfo& info
     user_error("{} was compiled for the host; to profile it, compile it for a Cortex-M",
                folder.string());
   }
-  if (options.interrupts) user_error("--interrupts would spoil a profile; leave it out");
+  if (options.interrupts || options.check_bounds) {
+    user_error("--interrupts and --check-bounds would spoil a profile; use them with `run`");
+  }
   const Firmware firmware(folder, info, options, true);
   const Toolchain& toolchain = firmware.toolchain();
-  toolchain.run({"gcc", "-O2", "-shared", "-fPIC", "trace_plugin.c", "-o", "trace.so"}, "gcc");
-  std::map<std::string, Section> sections = read_sections(toolchain);
+  std::map<std::string, Section> sections = toolchain.sections(Firmware::kImage);
   const std::string plugin =
-      fmt::format("./trace.so,marks={},text={},layers={}", sections[".marks"].address,
-                  sections[".text"].address, info.layers.size());
+      fmt::format("{},marks={},text={},layers={}", toolchain.build_plugin("trace_plugin"),
+                  sections[".marks"].address, sections[".text"].address, info.layers.size());
 
   Profile profile{.info = info,
                   .layers = std::vector<Effort>(info.layers.size()),
                   .code_bytes = sections[".text"].size,
                   .constant_bytes = sections[".rodata"].size + sections[".data"].size,
                   .stack_bytes = firmware.run(count, sample_at, {"-plugin", plugin}).stack_bytes};
-  const std::string listing =
-      toolchain.run({"arm-none-eabi-objdump", "-dz", "-m", "armv8.1-m.main", "-M", "reg-names-std",
-                     "-j", ".text", Firmware::kImage},
-                    kBinutils);
+  const std::string listing = toolchain.run_binutil(
+      "objdump",
+      {"-dz", "-m", "armv8.1-m.main", "-M", "reg-names-std", "-j", ".text", Firmware::kImage});
   add_trace(read_file(firmware.work_folder() / "trace.txt"), parse_disassembly(listing), profile);
   const auto average = [&](Effort& effort) {
     effort = {effort.instructions / count, effort.cycles / count};

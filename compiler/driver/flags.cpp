@@ -238,6 +238,8 @@ Flags simulator_flags(Settings& settings) {
       list_flag("--cmsis-nn-include", "DIR", "Its headers", options.include_folders),
       switch_flag("--interrupts", "Interrupt the model every few hundred instructions",
                   options.interrupts),
+      switch_flag("--check-bounds", "Under QEMU, also catch reads beside the arena and the weights",
+                  options.check_bounds),
       {"--time-limit", "SECONDS", "For each sample (default: by the model's size)",
        [&](const std::string& text) { options.time_limit = parse_positive<double>(text); }},
   };

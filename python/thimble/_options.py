@@ -46,6 +46,7 @@ class SimulatorOptions(TypedDict, total=False):
     cmsis_nn_lib: AnyPath | Sequence[AnyPath]
     cmsis_nn_include: AnyPath | Sequence[AnyPath]
     interrupts: bool
+    check_bounds: bool
     time_limit: float
 
 

@@ -73,7 +73,12 @@ static void board_write(const void* from, uint32_t size) {
   }
 }
 
-// Ask that any access to a range be caught, and no longer. Here only writes are, afterwards.
+// Two ways to have reads of the guards caught too. Here the host finds these symbols and tells
+// fence_plugin.c; host.h has a sanitizer to tell.
+#define BOARD_MARK_BOUNDS(name, start, size)                                 \
+  __asm(".set fence_before_" #name ", %c0\n .set fence_after_" #name ", %c1" \
+        :                                                                    \
+        : "i"(start), "i"((start) + (size)))
 #define board_forbid(start, size) ((void)(start), (void)(size))
 #define board_allow(start, size) ((void)(start), (void)(size))
 

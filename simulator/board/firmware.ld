@@ -11,7 +11,10 @@ SECTIONS {
   .harness : { *-harness.c.o(.text .text.* .rodata .rodata.*) } > CODE
   /* From here on, all is the model's, or library code that it calls. */
   .text : { *(.text .text.*) } > CODE
-  .rodata : { *(.rodata .rodata.*) } > BULK
+  .rodata : {
+    INCLUDE tables.ld
+    *(.rodata .rodata.*)
+  } > BULK
   .data : { *(.data .data.*) } > BULK
   /* On pages of its own: QEMU is slow to write to a page that was loaded with the image. */
   .bss (NOLOAD) : ALIGN(4096) { *(.bss .bss.* COMMON) } > BULK

@@ -51,10 +51,11 @@ static void* add_region(uint8_t* space, uint32_t size, uint32_t alignment, const
   return start;
 }
 #define SPACE_FOR(size) ((size) + 2 * kGuardBytes + 32)
-#define ADD_REGION(size, what)                                             \
-  __extension__({                                                          \
-    static uint8_t space[SPACE_FOR(size)];                                 \
-    add_region(space, size, MACRO(ARENA_ALIGN), "it wrote outside " what); \
+#define ADD_REGION(size, name)                                                  \
+  __extension__({                                                               \
+    static _Alignas(2 * MACRO(ARENA_ALIGN)) uint8_t space[SPACE_FOR(size)];     \
+    BOARD_MARK_BOUNDS(name, space + kGuardBytes + MACRO(ARENA_ALIGN), size);    \
+    add_region(space, size, MACRO(ARENA_ALIGN), "it wrote outside the " #name); \
   })
 
 static void close_guards(void) {
@@ -92,12 +93,12 @@ static struct {
 #endif
 
 static void lay_out_memory(void) {
-  memory.arena = ADD_REGION(MACRO(ARENA_SIZE), "the arena");
+  memory.arena = ADD_REGION(MACRO(ARENA_SIZE), arena);
 #if MACRO(FAST_SIZE)
-  memory.fast = ADD_REGION(MACRO(FAST_SIZE), "the fast memory");
+  memory.fast = ADD_REGION(MACRO(FAST_SIZE), fast_memory);
 #endif
 #if MACRO(STATE_SIZE)
-  memory.state = ADD_REGION(MACRO(STATE_SIZE), "the state");
+  memory.state = ADD_REGION(MACRO(STATE_SIZE), state);
 #endif
 #if MACRO(EXTERNAL_IO)
   static uint8_t space[PORT_BYTES + (kInputs + kOutputs) * SPACE_FOR(0)];

@@ -10,6 +10,7 @@ void __asan_poison_memory_region(const volatile void*, size_t) __attribute__((we
 void __asan_unpoison_memory_region(const volatile void*, size_t) __attribute__((weak));
 
 #define BOARD_CALL(function, argument) function(argument)
+#define BOARD_MARK_BOUNDS(name, start, size)
 
 static FILE* input_file;
 static FILE* output_file;

@@ -7,16 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-// From QEMU's plugin interface, whose header Debian does not ship.
-typedef uint64_t PluginId;
-struct qemu_plugin_tb;
-void qemu_plugin_register_vcpu_tb_trans_cb(PluginId, void (*)(PluginId, struct qemu_plugin_tb*));
-void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb*, void (*)(unsigned, void*),
-                                          int flags, void* context);
-void qemu_plugin_register_atexit_cb(PluginId, void (*)(PluginId, void*), void* context);
-uint64_t qemu_plugin_tb_vaddr(const struct qemu_plugin_tb*);
-size_t qemu_plugin_tb_n_insns(const struct qemu_plugin_tb*);
-int qemu_plugin_version = 1;  // QEMU 6.0 to 8.2
+#include "qemu_plugin.h"
 
 typedef struct {
   uint32_t address;
@@ -76,17 +67,17 @@ static void pass_mark(unsigned core, void* context) {
   }
 }
 
-static void watch_block(PluginId id, struct qemu_plugin_tb* translation) {
+static void watch_block(PluginId id, Translation* translation) {
   (void)id;
   const uint32_t address = (uint32_t)qemu_plugin_tb_vaddr(translation);
   const uintptr_t mark = (address - marks_start) / 2;
   if (mark <= layer_count + 2) {
-    qemu_plugin_register_vcpu_tb_exec_cb(translation, pass_mark, 0, (void*)mark);
+    qemu_plugin_register_vcpu_tb_exec_cb(translation, pass_mark, kNoRegisters, (void*)mark);
   } else if (address >= text_start) {
     Block* block = malloc(sizeof(Block));
     *block = (Block){{address, (uint32_t)qemu_plugin_tb_n_insns(translation)}, NULL, 0, newest};
     newest = block;
-    qemu_plugin_register_vcpu_tb_exec_cb(translation, enter_block, 0, block);
+    qemu_plugin_register_vcpu_tb_exec_cb(translation, enter_block, kNoRegisters, block);
   }
 }
 

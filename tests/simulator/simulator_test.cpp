@@ -57,6 +57,27 @@ TEST(Simulator, ShowsSanitizersTheGuards) {
                  {.flags = {"-fsanitize=address"}});
 }
 
+TEST(Simulator, FencesCatchReadsToTheByte) {
+  const SimulatorOptions options{.check_bounds = true, .fences = {{1, 2, "the hole"}}};
+  const auto load_lanes = [](int lanes) {
+    return fmt::format(R"(__asm volatile("vctp.8 %1\n vpst\n vldrbt.8 q0, [%0]"
+                                         : : "r"(at + 2), "r"({}) : "q0");)",
+                       lanes);
+  };
+  const Handwritten within("cortex-m55", load_lanes(6) + "at[4] = at[0];");
+  EXPECT_EQ(simulate(within.path(), within.info, {four_bytes({9, 0, 0, 0})}, options)[0],
+            four_bytes({9, 0, 0, 0}));
+  expect_failure("cortex-m55", load_lanes(7), "read byte 0 of the 128 of the fence after arena",
+                 options);
+  expect_failure("cortex-m4", "at[4] = at[-1];", "byte 127 of the 128 of the fence before",
+                 options);
+  expect_failure("cortex-m0", "at[4] = *(volatile int16_t*)at;", "of the hole", options);
+  expect_failure("cortex-m33", R"(
+    __attribute__((section(".rodata.thimble.model.weights"))) static const int8_t table[3] = {1};
+    __asm volatile("ldr r0, [%0]" : : "r"(table) : "r0");)",
+                 "the fence after weights", options);
+}
+
 TEST(Simulator, CatchesFaults) {
   expect_failure("cortex-m0plus", R"(__asm volatile("ldr r0, [%0]" : : "l"(at + 1) : "r0");)",
                  "unaligned");

@@ -1,0 +1,77 @@
+#include "simulator/fences.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "compiler/emit/text.h"
+
+namespace thimble {
+namespace {
+
+constexpr int64_t kFenceBytes = 128;
+// Symbols that mark where a fence starts and ends. board/harness.c defines some too.
+constexpr std::string_view kAfter = "fence_after_";
+constexpr std::string_view kBefore = "fence_before_";
+
+}  // namespace
+
+std::string Fences::gaps_between_tables(const Toolchain& toolchain) {
+  std::string script = fmt::format(". += {};\n{}the_tables = .;\n", kFenceBytes, kBefore);
+  for (const std::string& object : toolchain.objects()) {
+    for (const auto& entry : toolchain.sections(object)) {
+      const std::string& name = entry.first;
+      if (!name.starts_with(".rodata.thimble.")) continue;
+      script += fmt::format("*({})\n{}{} = .;\n. += {};\n", name, kAfter,
+                            identifier(name.substr(name.rfind('.') + 1)), kFenceBytes);
+    }
+  }
+  return script;
+}
+
+Fences::Fences(const Toolchain& toolchain, const std::string& image,
+               const std::vector<Fence>& in_arena)
+    : text_start_(toolchain.sections(image)[".text"].address) {
+  std::istringstream symbols(toolchain.run_binutil("nm", {"--defined-only", "-C", image}));
+  int64_t address = 0;
+  char kind = 0;
+  for (std::string name;
+       symbols >> std::hex >> address >> kind >> std::ws && std::getline(symbols, name);) {
+    if (name.starts_with(kAfter)) {
+      fences_.push_back(
+          {address, address + kFenceBytes, "the fence after " + name.substr(kAfter.size())});
+    } else if (name.starts_with(kBefore)) {
+      fences_.push_back(
+          {address - kFenceBytes, address, "the fence before " + name.substr(kBefore.size())});
+    } else if (kind == 't' || kind == 'T' || kind == 'W') {
+      functions_[address] = name;
+    }
+    if (name != fmt::format("{}arena", kBefore)) continue;
+    for (const auto& [begin, end, label] : in_arena) {
+      fences_.push_back({address + begin, address + end, label});
+    }
+  }
+}
+
+std::string Fences::listing(const Machine& machine) const {
+  std::string text =
+      fmt::format("{} {} {}\n", text_start_, machine.bulk, machine.bulk_mebibytes << 20);
+  for (const Fence& fence : fences_) text += fmt::format("{} {}\n", fence.begin, fence.end);
+  return text;
+}
+
+std::string Fences::explain(const std::string& breach) const {
+  bool is_write = false;
+  int64_t address = 0;
+  int64_t pc = 0;
+  std::istringstream(breach) >> is_write >> address >> pc;
+  const auto fence = std::ranges::find_if(
+      fences_, [&](const Fence& each) { return each.begin <= address && address < each.end; });
+  const auto next = functions_.upper_bound(pc);
+  THIMBLE_ASSERT(fence != fences_.end() && next != functions_.begin());
+  const auto& [start, function] = *std::prev(next);
+  return fmt::format("{} + {:#x} {} byte {} of the {} of {}", function, pc - start,
+                     is_write ? "wrote" : "read", address - fence->begin, fence->end - fence->begin,
+                     fence->label);
+}
+
+}  // namespace thimble
