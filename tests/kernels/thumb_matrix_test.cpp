@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/lower/matrix/dsp/line_fit.h"
 #include "compiler/ops/batch_matmul.h"
 #include "tests/support/kernel_harness.h"
 
@@ -126,7 +127,7 @@ ThumbLayers thumb_depthwise_layers(bool wide) {
     add(input, {random_axis(random, input[1]), random_axis(random, input[2])},
         random.pick({1, 1, 1, 2, 3, 5}));
   }
-  // Many rows, so that wide groups and widened weights pay.
+  // Many rows, so that wide groups pay.
   for (const int64_t size : {3, 5, 7}) {
     for (const int64_t stride : {1, 2}) {
       for (const int64_t width : {5, 14, 33}) {
@@ -201,6 +202,41 @@ ThumbLayers thumb_matmul_layers(bool wide) {
     add(2, 4100, 5);
   }
   return layers;
+}
+
+// Random layers seldom land on the one sum at which a step could be misplaced, so try them all.
+TEST(DspMatrix, FittedLinesAreExactForEverySum) {
+  Random random(36);
+  constexpr int kCases = 200;
+  int fitted = 0;
+  for (int i = 0; i < kCases; ++i) {
+    const auto zero_point = static_cast<int32_t>(random.pick({-128, -128, -128, -7, 0}));
+    const thumb::Filters layer{DType::Int8,
+                               zero_point,
+                               {zero_point + random.pick({0, 0, 9}), random.pick({127, 127, 60})}};
+    const int exponent = static_cast<int>(random.integer(-7, -1));
+    const int64_t reach = 600 << -exponent;
+    const double mantissa = i % 8 == 0 ? 0.5 : random.real(0.5F, 0.999F) + random.real(0, 1) * 1e-8;
+    const thumb::Filter filter{.least = -reach / 8,
+                               .most = reach,
+                               .multiplier = Multiplier::from(std::ldexp(mantissa, exponent))};
+    const int scale = random.pick({0, 8});
+    const int shift = std::max(0, scale - exponent - static_cast<int>(random.integer(1, 4)));
+    const auto line = dsp::fit_line(layer, filter, {scale, shift, layer.clamp.lowest});
+    if (!line) continue;
+    ++fitted;
+    const auto clamped = [&](int64_t code) {
+      return std::clamp<int64_t>(code, layer.clamp.lowest, layer.clamp.highest);
+    };
+    for (int64_t sum = filter.least; sum <= filter.most; ++sum) {
+      const int64_t high = (sum * (1 << scale) + line->offset) * line->multiplier >> 32;
+      const int64_t code = clamped(((high + line->addend) >> shift) + layer.clamp.lowest);
+      if (code != clamped(filter.multiplier.apply(static_cast<int32_t>(sum)) + zero_point)) {
+        FAIL() << "case " << i << ": sum " << sum << " gives " << code;
+      }
+    }
+  }
+  EXPECT_EQ(fitted, kCases);
 }
 
 TEST(DspMatrix, BatchMatmul) {

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "compiler/lower/matrix/armv6m/lowerings.h"
 #include "compiler/lower/matrix/armv6m/rescale.h"
@@ -19,6 +20,8 @@ namespace {
 
 constexpr int64_t kLanes = 4;
 constexpr int64_t kPairBytes = 4 * kLanes;  // in the tile
+
+constexpr int64_t kMostLoopWords = 9;
 
 constexpr int32_t kByteMask = 0x00FF00FF;
 // From the bytes 128 + low and 127 - high to low - 2^16 high.
@@ -145,8 +148,7 @@ class PairMultiplyWriter {
     return stream.array();
   }
 
-  // `line` pixels come in a call at most, and `pixels` in all.
-  void write(thumb::Multiplication& result, int64_t line, int64_t pixels) {
+  void write(thumb::Multiplication& result, const thumb::StripShape& strips) {
     const int64_t left = code_.reserve();
     code_.store("r0", stream_);
     code_.add("r1", tile_.offset, "r4");
@@ -157,7 +159,8 @@ class PairMultiplyWriter {
     code_.store("r0", stream_stop_);
     result.group_pixels = kLanes;
     for (const int64_t lanes : {kLanes, int64_t{1}}) {
-      if (lanes > line) continue;
+      const int64_t runs = lanes == 1 ? strips.left_over(kLanes) : strips.groups_of(kLanes);
+      if (runs == 0) continue;
       // The count is taken down by `lanes` until too few are left.
       const int body = code_.new_label();
       const int done = code_.new_label();
@@ -168,13 +171,12 @@ class PairMultiplyWriter {
       code_("bl {}f", done);  // a branch that always reaches
       code_.place(body);
       code_.store("r0", left);
-      const bool hot = lanes == kLanes && pixels * channels_ * words() >= 4096;
-      const auto cycles = static_cast<double>(write_pixels(lanes, hot ? 8 : 2));
+      const auto cycles = static_cast<double>(write_pixels(lanes, loop_words(lanes, runs)));
       (lanes == 1 ? result.cycles_per_single : result.cycles_per_group) = cycles;
       code_("bl {}b", top);
       code_.place(done);
     }
-    if (line < kLanes) result.cycles_per_group = kLanes * result.cycles_per_single;
+    if (strips.line < kLanes) result.cycles_per_group = kLanes * result.cycles_per_single;
     result.routine = {"multiply", "armv6m::Multiply",
                       code_.finish("r0 tile, r1 weight, r2-r3 products, r4-r7 sums, r8 weights, "
                                    "r9 mask, r10 offset, r11 next weight, r12 the tile's stop")};
@@ -183,13 +185,31 @@ class PairMultiplyWriter {
  private:
   int64_t words() const { return ceil_div(std::ssize(tile_.pairs), 2); }
 
+  // How far to unroll code that runs `runs` times for each channel.
+  int64_t loop_words(int64_t lanes, int64_t runs) const {
+    constexpr int64_t kTurnCycles = 6;
+    const int64_t word_bytes = 18 + 14 * lanes;
+    const auto cost = [&](int64_t body) {
+      const int64_t turns = depth_turns(body);
+      const int64_t written = words() - std::max<int64_t>(turns - 1, 0) * body;
+      return runs * channels_ * turns * kTurnCycles +
+             thumb::kCyclesPerFlashByte * word_bytes * written;
+    };
+    return std::ranges::min(std::views::iota(int64_t{1}, kMostLoopWords + 1), {}, cost);
+  }
+  int64_t depth_turns(int64_t body) const {
+    const int64_t turns = std::ssize(tile_.pairs) / (2 * body);
+    return turns > 1 ? turns : 0;
+  }
+
   // All channels of four pixels or of one, and on to the next pixel.
-  int64_t write_pixels(int64_t lanes, int64_t most_words) {
+  int64_t write_pixels(int64_t lanes, int64_t body_words) {
     static constexpr std::array<std::string_view, kLanes> kFinished = {"r8", "r9", "r10", "r11"};
     code_.load("r7", stream_);
     const int top = code_.here();
     const int64_t start = code_.cycles();
-    const int64_t repeated = lanes == 1 ? write_single_sum() : write_quad_sums(most_words);
+    const int64_t repeated =
+        lanes == 1 ? write_single_sum(body_words) : write_quad_sums(body_words);
     rescale_.load(code_, "r7");
     code_("mov r12, r7");
     code_.load("r7", output_);
@@ -213,22 +233,22 @@ class PairMultiplyWriter {
   // Runs `write(pairs)`, which moves r0 past them, over all pairs: in a loop, then the rest.
   // Returns the cycles of the loop's further turns.
   template <typename Write>
-  int64_t write_depth(int64_t most_words, const Write& write) {
+  int64_t write_depth(int64_t body_words, const Write& write) {
     const int64_t pairs = std::ssize(tile_.pairs);
-    const int64_t turns = pairs / (2 * most_words) > 1 ? pairs / (2 * most_words) : 0;
+    const int64_t turns = depth_turns(body_words);
     int64_t repeated = 0;
     if (turns > 0) {
-      code_.set("r2", turns * 2 * most_words * kPairBytes);
+      code_.set("r2", turns * 2 * body_words * kPairBytes);
       code_("add r2, r0");
       code_("mov r12, r2");
       const int top = code_.here();
       const int64_t start = code_.cycles();
-      write(2 * most_words);
+      write(2 * body_words);
       code_("cmp r0, r12");
       code_.repeat_unless_equal(top);
       repeated = (turns - 1) * (code_.cycles() - start);
     }
-    if (const int64_t rest = pairs - turns * 2 * most_words; rest > 0) write(rest);
+    if (const int64_t rest = pairs - turns * 2 * body_words; rest > 0) write(rest);
     return repeated;
   }
 
@@ -239,7 +259,7 @@ class PairMultiplyWriter {
   }
 
   // Both take the stream in r7 and return it there, with the sums from r8 on.
-  int64_t write_quad_sums(int64_t most_words) {
+  int64_t write_quad_sums(int64_t body_words) {
     code_("ldm r7!, {{r4}}");
     code_("mov r8, r7");
     for (const int sum : {5, 6, 7}) code_("movs r{}, r4", sum);
@@ -248,7 +268,7 @@ class PairMultiplyWriter {
     code_("mov r9, r0");
     code_("mov r10, r1");
     code_.load("r0", tile_at_);
-    const int64_t repeated = write_depth(most_words, [&](int64_t pairs) {
+    const int64_t repeated = write_depth(body_words, [&](int64_t pairs) {
       for (int64_t pair = 0; pair < pairs; ++pair) {
         if (pair % 2 == 0) {
           unpack_quad_weights(2 * pair, pair + 1 < pairs);
@@ -284,12 +304,12 @@ class PairMultiplyWriter {
     code_("add r1, r10");
   }
 
-  int64_t write_single_sum() {
+  int64_t write_single_sum(int64_t body_words) {
     code_("ldm r7!, {{r4}}");
     code_.set("r5", kByteMask);
     code_.set("r6", kPairOffset);
     code_.load("r0", tile_at_);
-    const int64_t repeated = write_depth(4, [&](int64_t pairs) {
+    const int64_t repeated = write_depth(body_words, [&](int64_t pairs) {
       for (int64_t pair = 0; pair < pairs; ++pair) {
         const int weight = pair % 2 == 0 ? 1 : 3;
         if (pair > 0 && pair % 8 == 0) code_("adds r0, #{}", 8 * kPairBytes);
@@ -335,7 +355,7 @@ std::optional<thumb::StripCode> write_pair_strips(const Convolution& conv,
       .gather_cycles = {strips.pointwise ? 110 : 120 + 150 * pieces, pieces * piece_cycles}};
   PairMultiplyWriter writer(tile, *rescale, conv.output_channels / conv.groups, strips.output_step);
   code.product.weights = writer.pack(filters);
-  writer.write(code.product, strips.line, conv.output_pixels() * conv.groups);
+  writer.write(code.product, strips);
   return code;
 }
 

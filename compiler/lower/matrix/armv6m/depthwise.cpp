@@ -186,28 +186,30 @@ class RowWriter {
   int64_t column_ = 0;
 };
 
-std::vector<thumb::DepthwiseCode> write_rows(const Convolution& conv, const thumb::Filters& filters,
-                                             const std::vector<thumb::RowPattern>& patterns) {
+thumb::PatternWriter row_writer(const Convolution& conv, const thumb::Filters& filters) {
   const auto rescale = Rescale::plan(filters);
-  const thumb::EdgeBiases biases(patterns);
-  if (!rescale || biases.size() > kMostBiases) return {};
-  thumb::DepthwiseCode code{.weights = pack_depthwise(conv, filters, *rescale, biases)};
-  for (const thumb::RowPattern& pattern : patterns) {
-    if (!RowWriter(conv, *rescale, biases).write(pattern, code)) return {};
-  }
-  return {code};
+  if (!rescale) return {};
+  return [&, rescale = *rescale](const auto& patterns) -> std::optional<thumb::DepthwiseCode> {
+    const thumb::EdgeBiases biases(patterns);
+    if (biases.size() > kMostBiases) return std::nullopt;
+    thumb::DepthwiseCode code{.weights = pack_depthwise(conv, filters, rescale, biases)};
+    for (const thumb::RowPattern& pattern : patterns) {
+      if (!RowWriter(conv, rescale, biases).write(pattern, code)) return std::nullopt;
+    }
+    return code;
+  };
 }
 
 }  // namespace
 
 Lowering lower_depthwise(const Layer& layer) {
   if (layer.input().dtype != DType::Int8) return unsupported_sums();
-  return thumb::lower_depthwise(layer, std::ssize(kGroupSums), write_rows);
+  return thumb::lower_depthwise(layer, std::ssize(kGroupSums), row_writer);
 }
 
 Lowering lower_depthwise_1d(const Layer& layer) {
   if (layer.input().dtype != DType::Int8) return unsupported_sums();
-  return thumb::lower_depthwise_1d(layer, std::ssize(kGroupSums), write_rows);
+  return thumb::lower_depthwise_1d(layer, std::ssize(kGroupSums), row_writer);
 }
 
 }  // namespace thimble::armv6m

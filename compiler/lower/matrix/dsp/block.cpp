@@ -26,9 +26,9 @@ Register Block::adopt(const Register& physical) {
   return fmt::format("%{}", adopted_.size() - 1);
 }
 
-Register Block::load(std::string_view mnemonic, const Register& base, int64_t offset) {
+Register Block::load(std::string_view mnemonic, const Register& base, int64_t offset, bool moves) {
   Register value = fresh();
-  (*this)("{} {}, [{}, #{}]", mnemonic, value, base, offset);
+  (*this)("{} {}, [{}, #{}]{}", mnemonic, value, base, offset, moves ? "!" : "");
   return value;
 }
 

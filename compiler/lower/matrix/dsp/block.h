@@ -26,12 +26,14 @@ class Block {
   // A value that is in this register on entry, which is free after the last mention.
   Register adopt(const Register& physical);
 
-  // An instruction's first operand is the only address register that it may change.
+  // Loads aside, an instruction may change an address register only as its first operand.
   template <typename... Args>
   void operator()(fmt::format_string<Args...> format, Args&&... args) {
     append(fmt::format(format, std::forward<Args>(args)...));
   }
-  Register load(std::string_view mnemonic, const Register& base, int64_t offset);
+  // With `moves`, it leaves `base` at that address. Loads keep their order.
+  Register load(std::string_view mnemonic, const Register& base, int64_t offset,
+                bool moves = false);
   Register constant(int32_t value);
 
   // Whether the registers suffice.

@@ -53,8 +53,8 @@ std::optional<thumb::StripCode> write_strips(const Convolution& conv, thumb::Str
                            .channels = conv.output_channels / conv.groups,
                            .tile_step = 2 * tile.column_slots * tile.run_growth,
                            .output_step = strips.output_step * byte_size(conv.dtype),
-                           .pixels = conv.output_pixels() * conv.groups,
-                           .single_pixel = strips.line == 1},
+                           .pairs = strips.groups_of(2),
+                           .singles = strips.left_over(2)},
                           thumb::filters_of(conv));
   if (!product) return std::nullopt;
   const Widening widening = plan_widening(tile.widening);

@@ -69,10 +69,9 @@ std::vector<InputWord> input_words(const Stretch& stretch, const WindowAxis& axi
 
 class DepthwiseWriter {
  public:
-  // With `widened`, taps take 16 bits in flash, and the sums' scale is folded into them.
   DepthwiseWriter(const Convolution& conv, const Rescale& rescale,
-                  const std::vector<RowPattern>& patterns, bool widened)
-      : conv_(conv), rescale_(rescale), biases_(patterns), widened_(widened) {
+                  const std::vector<RowPattern>& patterns)
+      : conv_(conv), rescale_(rescale), biases_(patterns) {
     const int64_t width = conv.window.x.size;
     const int64_t part = ceil_div(width, ceil_div(width, kMostTapsAtOnce));
     for (int64_t k = 0; k < width; k += part) parts_.push_back({k, std::min(k + part, width)});
@@ -83,18 +82,16 @@ class DepthwiseWriter {
     PackedStream stream;
     for (int64_t c = 0; c < conv_.output_channels; ++c) {
       const thumb::Filter& filter = filters.channels[c];
-      const int scale = widened_ ? rescale_.scale(c) : 0;
       for (const int32_t correction : biases_.corrections(filter, conv_.input_zero_point)) {
-        stream.put((static_cast<uint32_t>(rescale_.bias(filter)) + correction) << scale);
+        stream.put(rescale_.bias(c) + correction);
       }
-      const auto weight = [&](size_t pair, size_t half) {
-        const int64_t tap = pair < pairs_.size() ? pairs_[pair][half] : -1;
-        return tap < 0 ? 0 : filter.weights[tap] * (1 << scale);
-      };
-      for (size_t pair = 0; pair < pairs_.size(); pair += widened_ ? 1 : 2) {
+      // A word holds two pairs, as `sxtb16` takes them apart.
+      for (size_t first = 0; first < pairs_.size(); first += 2) {
         for (const size_t half : {0, 1}) {
-          const int both = 256 * weight(pair + 1, half) + (weight(pair, half) & 0xFF);
-          stream.put(static_cast<int16_t>(widened_ ? weight(pair, half) : both));
+          for (const size_t pair : {first, first + 1}) {
+            const int64_t tap = pair < pairs_.size() ? pairs_[pair][half] : -1;
+            stream.put(tap < 0 ? int8_t{0} : filter.weights[tap]);
+          }
         }
       }
       rescale_.pack(stream, c, 1);
@@ -178,7 +175,7 @@ class DepthwiseWriter {
 
   bool multiplies() const { return conv_.output_channels != conv_.input_channels; }
   int64_t constants_offset() const {
-    return 4 * (biases_.size() + ceil_div(std::ssize(pairs_), widened_ ? 1 : 2));
+    return 4 * (biases_.size() + ceil_div(std::ssize(pairs_), 2));
   }
   int64_t channel_bytes() const { return constants_offset() + rescale_.packed_bytes(1); }
 
@@ -245,9 +242,8 @@ class DepthwiseWriter {
   Register tap_pair(Block& block, Held& held, int64_t index) const {
     Register& pair = held.pairs[index];
     if (!pair.empty()) return pair;
-    const Register word =
-        stream_word(block, held, 4 * (biases_.size() + (widened_ ? index : index / 2)));
-    if (widened_) return pair = word;
+    const Register word = stream_word(block, held, 4 * (biases_.size() + index / 2));
+
     pair = block.fresh();
     block("sxtb16 {}, {}{}", pair, word, index % 2 == 1 ? ", ror #8" : "");
     return pair;
@@ -334,7 +330,7 @@ class DepthwiseWriter {
     Cursor output(block, "r1");
     for (int64_t pixel = 0; pixel < stretch.pixels(); ++pixel) {
       const Register& sum = held.sums[pixel];
-      if (!widened_ && rescale_.scale(0) != 0) block("lsl {0}, {0}, #{1}", sum, rescale_.scale(0));
+      rescale_.align(block, sum, 0);
       rescale_.finish(block, sum, constants);
       rescale_.store(block, sum, output.at(pixel * conv_.output_channels * bytes));
     }
@@ -348,36 +344,33 @@ class DepthwiseWriter {
   const Convolution& conv_;
   const Rescale& rescale_;
   thumb::EdgeBiases biases_;
-  bool widened_;
+
   std::vector<Part> parts_;
   std::vector<std::array<int64_t, 2>> pairs_;  // taps of the whole window; -1 for none
 };
 
-std::vector<thumb::DepthwiseCode> write_depthwise(const Convolution& conv,
-                                                  const thumb::Filters& filters,
-                                                  const std::vector<RowPattern>& patterns) {
-  std::vector<thumb::DepthwiseCode> candidates;
-  for (const bool widened : {true, false}) {
-    const auto rescale = Rescale::plan(filters, {.per_channel = widened});
-    if (!rescale) continue;
-    const DepthwiseWriter writer(conv, *rescale, patterns, widened);
+thumb::PatternWriter pattern_writer(const Convolution& conv, const thumb::Filters& filters) {
+  const auto rescale = Rescale::plan(filters, {0});
+  if (!rescale) return {};
+  return [&, rescale = *rescale](const auto& patterns) -> std::optional<thumb::DepthwiseCode> {
+    const DepthwiseWriter writer(conv, rescale, patterns);
     thumb::DepthwiseCode code;
-    if (std::ranges::all_of(patterns, [&](const auto& row) { return writer.write(row, code); })) {
-      code.weights = writer.pack(filters);
-      candidates.push_back(std::move(code));
+    for (const RowPattern& pattern : patterns) {
+      if (!writer.write(pattern, code)) return std::nullopt;
     }
-  }
-  return candidates;
+    code.weights = writer.pack(filters);
+    return code;
+  };
 }
 
 }  // namespace
 
 Lowering lower_depthwise(const Layer& layer) {
-  return thumb::lower_depthwise(layer, kMostGroupPixels, write_depthwise);
+  return thumb::lower_depthwise(layer, kMostGroupPixels, pattern_writer);
 }
 
 Lowering lower_depthwise_1d(const Layer& layer) {
-  return thumb::lower_depthwise_1d(layer, kMostGroupPixels, write_depthwise);
+  return thumb::lower_depthwise_1d(layer, kMostGroupPixels, pattern_writer);
 }
 
 }  // namespace thimble::dsp

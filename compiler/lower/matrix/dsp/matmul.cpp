@@ -255,7 +255,7 @@ class LinesWriter {
       if (wide()) {
         finish_wide(block, values[2 * i], value);
       } else {
-        if (rescale_->scale(0) != 0) block("lsl {0}, {0}, #{1}", value, rescale_->scale(0));
+        rescale_->align(block, value, 0);
         rescale_->finish(block, value, constants);
       }
       block("str{} {}, {}", wide() ? 'h' : 'b', value,
@@ -278,11 +278,11 @@ class LinesWriter {
 
 std::optional<thumb::LinesCode> write_lines(const thumb::LinesShape& shape) {
   if (shape.output.dtype == DType::Int8) {
-    return LinesWriter(shape, Rescale::plan(shape.output, {})).write();
+    return LinesWriter(shape, Rescale::plan(shape.output, {0})).write();
   }
   const thumb::Filter& sums = shape.output.channels[0];
   const bool fits = sums.multiplier.mantissa >= 0 && sums.multiplier.exponent <= 12 &&
-                    sums.bound < int64_t{1} << 47;
+                    sums.bound() < int64_t{1} << 47;
   return fits ? std::optional(LinesWriter(shape, std::nullopt).write()) : std::nullopt;
 }
 

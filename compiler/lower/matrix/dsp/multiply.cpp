@@ -65,8 +65,8 @@ class MultiplyWriter {
   }
 
   void write(thumb::Multiplication& result) {
-    const bool pairs = !shape_.single_pixel &&
-                       shape_.tile_step + 4 * kMostUnrolledSteps <= kMaxOffset &&
+    const bool pairs = shape_.pairs > 0 &&
+                       shape_.tile_step + 4 * kMostUnrolledSteps + 4 <= kMaxOffset &&
                        shape_.output_step + 2 * kBlockChannels <= kMaxOffset;
     code_.comment("r0 weights, r1 tile, r2-r5 operands, r6-r12 and lr sums");
     code_("push {{r4-r11, lr}}");
@@ -81,18 +81,21 @@ class MultiplyWriter {
       code_("blt {}f", last);
       const int top = code_.here();
       result.group_pixels = 2;
-      result.cycles_per_group = write_pixels(2, kMostUnrolledSteps, true);
+      result.cycles_per_group = write_pixels(2, shape_.pairs, true);
       code_("subs r3, #2");
       code_("bge {}b", top);
       code_.place(last);
-      code_("lsls r3, #31");
-      code_("beq {}f", done);
-      result.cycles_per_single = write_pixels(1, 4, false);
+      if (shape_.singles > 0) {
+        code_("lsls r3, #31");
+        code_("beq {}f", done);
+        result.cycles_per_single = write_pixels(1, shape_.singles, false);
+      }
     } else {
       const int top = code_.here();
-      result.cycles_per_single = write_pixels(1, kMostUnrolledSteps, !shape_.single_pixel);
+      result.cycles_per_single =
+          write_pixels(1, 2 * shape_.pairs + shape_.singles, shape_.pairs > 0);
       result.cycles_per_group = result.cycles_per_single;
-      if (!shape_.single_pixel) {
+      if (shape_.pairs > 0) {
         code_("subs r3, #1");
         code_("bne {}b", top);
       }
@@ -113,9 +116,8 @@ class MultiplyWriter {
                   int64_t count) const {
     const auto block = std::span(filters.channels).subspan(first, count);
     for (int64_t c = 0; c < count; ++c) {
-      auto bias = static_cast<uint32_t>(rescale_.bias(block[c]));
-      if (stacked_ && c % 2 == 1) bias = (bias << kStackedScale) + rescale_.bias(block[c - 1]);
-      stream.put(bias);
+      const bool odd = stacked_ && c % 2 == 1;
+      stream.put(rescale_.bias(first + c) + (odd ? rescale_.bias(first + c - 1) : 0));
     }
     for (int64_t step = 0; step < steps_; ++step) {
       for (int64_t even = 0; even < count; even += 2) {
@@ -129,28 +131,25 @@ class MultiplyWriter {
     rescale_.pack(stream, first, count);
   }
 
-  // All channels of one or two pixels. Takes r0 to r3 as the routine does, and with `advance`
-  // leaves them at the next pixel.
-  double write_pixels(int64_t pixels, int64_t most_steps, bool advance) {
+  // All channels of one or two pixels, which runs `runs` times. Takes r0 to r3 as the routine does,
+  // and with `advance` leaves them at the next pixel.
+  double write_pixels(int64_t pixels, int64_t runs, bool advance) {
     code_("str r1, [sp, #{}]", int{kTile});
     code_("str r2, [sp, #{}]", int{kOutput});
     if (advance) code_("str r3, [sp, #{}]", int{kPixelsLeft});
-    add_constant(code_, "r1", "r1", 4 * steps_);
+    add_constant(code_, "r1", "r1", 4 * steps_ - 4);
     code_("str r1, [sp, #{}]", int{kTileStop});
     double cycles = 16;
     const int64_t blocks = shape_.channels / kBlockChannels;
     if (blocks > 0) {
       code_(".p2align 2");
       const int top = code_.here();
-      const int64_t block_cycles =
-          write_block(pixels, kBlockChannels, affordable(most_steps, blocks), blocks > 1);
+      const int64_t block_cycles = write_block(pixels, kBlockChannels, runs * blocks, blocks > 1);
       if (blocks > 1) code_("bne {}b", top);
       cycles += static_cast<double>(blocks * (block_cycles + 3));
     }
     if (const int64_t rest = shape_.channels % kBlockChannels; rest != 0) {
-      const int64_t steps =
-          affordable(blocks == 0 ? most_steps : std::min<int64_t>(most_steps, 6), 1);
-      cycles += static_cast<double>(write_block(pixels, rest, steps, false));
+      cycles += static_cast<double>(write_block(pixels, rest, runs, false));
     }
     if (advance) {
       code_("ldr r0, [sp, #{}]", int{kStream});
@@ -164,27 +163,29 @@ class MultiplyWriter {
     return cycles;
   }
 
-  // Fewer steps for a block that runs too seldom to be worth the flash.
-  int64_t affordable(int64_t steps, int64_t blocks) const {
-    return shape_.pixels * blocks * steps_ < 1024 ? std::min<int64_t>(steps, 4) : steps;
-  }
-
   // The steps in the body of the depth loop, or 0 for no loop. Those left over come before it.
-  int64_t loop_steps(int64_t most_steps) const {
-    if (steps_ <= most_steps) return 0;
-    int64_t best = 1;
-    for (int64_t body = 2; body <= most_steps; ++body) {
-      if (body + steps_ % body <= most_steps && steps_ / body < steps_ / best) best = body;
+  int64_t loop_steps(int64_t pixels, int64_t channels, int64_t runs) const {
+    constexpr int64_t kTurnCycles = 6;
+    const int64_t step_bytes = 4 * (pixels * (1 + channels) + 2 * words(channels));
+    const auto cost = [&](int64_t body) {
+      const int64_t written = body == 0 ? steps_ : body + steps_ % body;
+      if (written > kMostUnrolledSteps) return INT64_MAX;
+      const int64_t cycles = body == 0 ? 0 : kTurnCycles * (steps_ / body) + channels;
+      return runs * cycles + thumb::kCyclesPerFlashByte * step_bytes * written;
+    };
+    int64_t best = 0;
+    for (int64_t body = 1; body <= std::min(steps_ / 2, kMostUnrolledSteps); ++body) {
+      if (cost(body) < cost(best)) best = body;
     }
     return best;
   }
 
   // With `compare`, it leaves the flags equal after the last whole block.
-  int64_t write_block(int64_t pixels, int64_t channels, int64_t most_steps, bool compare) {
+  int64_t write_block(int64_t pixels, int64_t channels, int64_t runs, bool compare) {
     const auto sums = std::span(kSums).first(pixels * channels);
     std::vector<Register> free = {"r2", "r3", "r4", "r5"};
     free.insert(free.end(), kSums.begin() + std::ssize(sums), kSums.end());
-    const int64_t body = loop_steps(most_steps);
+    const int64_t body = loop_steps(pixels, channels, runs);
     const int64_t lead = body == 0 ? steps_ : steps_ % body;
     int64_t offset = 4 * channels + 4 * words(channels) * lead;
 
@@ -194,19 +195,18 @@ class MultiplyWriter {
     for (int64_t c = 0; lead == 0 && pixels == 2 && c < channels; ++c) {
       head("mov {}, {}", sums[channels + c], sums[c]);
     }
-    write_steps(head, sums, channels, lead, 4 * channels, true);
+    write_steps(head, sums, channels, lead, 4 * channels, Pass::First);
     if (body != 0) {
-      add_constant(head, "r0", "r0", std::exchange(offset, 0));
-      add_constant(head, "r1", "r1", 4 * lead);
+      // In the loop both pointers rest on the word that they last loaded.
+      add_constant(head, "r0", "r0", std::exchange(offset, 4) - 4);
+      add_constant(head, "r1", "r1", 4 * lead - 4);
     }
     int64_t cycles = head.emit(code_);
 
     if (body != 0) {
       Block loop(free);
-      write_steps(loop, sums, channels, body, 0, false);
+      write_steps(loop, sums, channels, body, 4, Pass::Loop);
       const Register stop = loop.load("ldr", "sp", kTileStop);
-      add_constant(loop, "r0", "r0", 4 * words(channels) * body);
-      add_constant(loop, "r1", "r1", 4 * body);
       loop("cmp r1, {}", stop);
       code_(".p2align 2");
       const int top = code_.here();
@@ -220,27 +220,31 @@ class MultiplyWriter {
     return cycles + tail.emit(code_);
   }
 
-  // With `start`, only the first pixel's sums hold the biases yet.
+  // In the first pass, only the first pixel's sums hold the biases yet. In the loop, the last loads
+  // move the pointers.
+  enum class Pass : uint8_t { First, Loop };
   void write_steps(Block& block, std::span<const Register> sums, int64_t channels, int64_t count,
-                   int64_t offset, bool start) const {
+                   int64_t offset, Pass pass) const {
     const int64_t pixels = std::ssize(sums) / channels;
     for (int64_t step = 0; step < count; ++step) {
+      const bool moves = pass == Pass::Loop && step + 1 == count;
+      const int64_t slot = 4 * (pass == Pass::Loop ? step + 1 : step);
       std::vector<Register> inputs(pixels);
       for (int64_t p = pixels; p-- > 0;) {
         // Wide, so that the loads keep their alignment, and with it their pipelining.
-        inputs[p] = block.load("ldr.w", "r1", 4 * step + p * shape_.tile_step);
+        inputs[p] = block.load("ldr.w", "r1", slot + p * shape_.tile_step, moves && p == 0);
       }
       const auto accumulate = [&](int64_t c, const Register& weights) {
         for (int64_t p = pixels; p-- > 0;) {
           const Register& sum = sums[p * channels + c];
           block("smlad {}, {}, {}, {}", sum, inputs[p], weights,
-                start && step == 0 ? sums[c] : sum);
+                pass == Pass::First && step == 0 ? sums[c] : sum);
         }
       };
       std::vector<Register> evens;
       for (int64_t c = 0; c < channels; c += 2) {
-        const Register word =
-            block.load("ldr", "r0", offset + 4 * (step * words(channels) + c / 2));
+        const Register word = block.load("ldr", "r0", offset + 4 * (step * words(channels) + c / 2),
+                                         moves && c + 2 >= channels);
         const bool has_odd = c + 1 < channels;
         if (stacked_) {
           if (has_odd) accumulate(c + 1, word);
@@ -263,13 +267,8 @@ class MultiplyWriter {
     std::vector<Register> sums;
     for (const Register& sum : physical) sums.push_back(block.adopt(sum));
     for (int64_t i = std::ssize(sums); i-- > 0;) {
-      int shift = rescale_.scale(0);
-      if (stacked_ && i % channels % 2 == 1) {
-        block("sub {0}, {0}, {1}", sums[i], sums[i - 1]);
-        shift -= kStackedScale;
-      }
-      if (shift != 0)
-        block("{0} {1}, {1}, #{2}", shift > 0 ? "lsl" : "asr", sums[i], std::abs(shift));
+      if (stacked_ && i % channels % 2 == 1) block("sub {0}, {0}, {1}", sums[i], sums[i - 1]);
+      rescale_.align(block, sums[i], i % channels);
     }
     const Register output = block.load("ldr", "sp", kOutput);
     Rescale::Constants constants;
@@ -300,7 +299,9 @@ class MultiplyWriter {
 std::optional<thumb::Multiplication> plan_multiplication(const MultiplyShape& shape,
                                                          const thumb::Filters& filters) {
   const bool stacked = can_stack(shape, filters);
-  const auto rescale = Rescale::plan(filters, {.preferred = stacked ? kStackedScale : 0});
+  std::vector<int> scales(shape.channels);
+  for (size_t odd = 1; stacked && odd < scales.size(); odd += 2) scales[odd] = kStackedScale;
+  const auto rescale = Rescale::plan(filters, scales);
   if (!rescale) return std::nullopt;
   MultiplyWriter writer(shape, *rescale, stacked);
   thumb::Multiplication result{.weights = writer.pack(filters)};

@@ -14,11 +14,12 @@ struct MultiplyShape {
   // For each 16-bit slot of a pixel's window in the tile, the weight of a filter that it meets, or
   // -1 if it holds garbage. There is an even number of them.
   std::vector<int64_t> slots;
-  int64_t channels = 0;       // of one group
-  int64_t tile_step = 0;      // bytes from one pixel's window to the next
-  int64_t output_step = 0;    // bytes from one pixel's output to the next
-  int64_t pixels = 0;         // in the whole layer: few do not repay much code
-  bool single_pixel = false;  // no call brings more than one
+  int64_t channels = 0;     // of one group
+  int64_t tile_step = 0;    // bytes from one pixel's window to the next
+  int64_t output_step = 0;  // bytes from one pixel's output to the next
+  // How often the layer has a pair of pixels, and how often it may have one alone.
+  int64_t pairs = 0;
+  int64_t singles = 0;
 };
 
 // Fails as Rescale::plan does.

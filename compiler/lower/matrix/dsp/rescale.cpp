@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/lower/matrix/dsp/line_fit.h"
+
 namespace thimble::dsp {
 
 using thumb::Filter;
@@ -36,87 +38,91 @@ Rescale::Rescale(const thumb::Filters& filters, Form form)
       clamp_(filters.clamp),
       per_tensor_(filters.per_tensor()) {}
 
-std::optional<Rescale> Rescale::plan(const thumb::Filters& filters, Scaling scaling) {
+std::optional<Rescale> Rescale::plan(const thumb::Filters& filters,
+                                     const std::vector<int>& scales) {
   const bool wide = filters.dtype == DType::Int16;
   int highest_exponent = -31;
   for (const Filter& filter : filters.channels) {
     if (!filter.constant) highest_exponent = std::max(highest_exponent, filter.multiplier.exponent);
   }
-  // Below this scale a rounding constant would fall in the low word.
-  const int least = std::max(wide ? 0 : 2, highest_exponent + 2);
-
-  const auto attempt = [&](Form form, const auto& scale_of, std::optional<int> shift) {
-    std::optional<Rescale> rescale = Rescale(filters, form);
-    rescale->common_shift_ = shift;
-    const bool fits = std::ranges::all_of(filters.channels, [&](const Filter& filter) {
-      const int scale = scale_of(filter);
-      return (form == Form::Signed || scale >= (wide ? 0 : 2)) &&
-             (!scaling.per_channel || scale <= 8) && rescale->add_shifted(filter, scale);
-    });
-    if (!fits) return std::optional<Rescale>();
-    if (rescale->per_tensor_) rescale->common_shift_ = rescale->channels_[0].shift;
-    return rescale;
+  std::optional<Rescale> rescale;
+  const auto attempt = [&](Form form, const auto& add) {
+    rescale = Rescale(filters, form);
+    rescale->fixed_shifts_ = rescale->per_tensor_ && form != Form::Literal;
+    for (size_t c = 0; c < filters.channels.size(); ++c) {
+      if (!add(filters.channels[c], scales[c % scales.size()])) return false;
+    }
+    return true;
   };
-  const auto uniform = [&](Form form, int scale) {
-    return attempt(form, [&](const Filter&) { return scale; }, std::nullopt);
+  const auto shifted = [&](Form form, int scale) {
+    return attempt(form, [&](const Filter& filter, int given) {
+      return rescale->add_shifted(filter, given, scale);
+    });
+  };
+  const auto fitted = [&](const Filter& filter, int given) {
+    return rescale->add_fitted(filters, filter, given, given - highest_exponent - 1);
   };
 
   if (!filters.keeps_negatives()) {
-    // Scales that make up for the channels' exponents leave one shift, which `ssat` does for free.
-    for (int top = 8; scaling.per_channel && top >= least; --top) {
-      const auto scale_of = [&](const Filter& filter) {
-        return filter.constant ? top : top + filter.multiplier.exponent - highest_exponent;
-      };
-      if (auto rescale = attempt(Form::Floor, scale_of, top - highest_exponent - 1)) return rescale;
-    }
-    for (const int scale : {std::max(scaling.preferred, least), least}) {
-      if (auto rescale = uniform(Form::Floor, scale)) return rescale;
+    if (!wide && !filters.per_tensor() && attempt(Form::Floor, fitted)) return rescale;
+    // Below this scale a rounding constant would fall in the low word.
+    const int least = std::max(wide ? 0 : 2, highest_exponent + 2);
+    for (const int scale : {std::max(std::ranges::max(scales), least), least}) {
+      if (shifted(Form::Floor, scale)) return rescale;
     }
   }
   if (wide) return std::nullopt;
-  if (auto rescale = uniform(Form::Signed, 1)) return rescale;
-  Rescale rescale(filters, Form::Literal);
-  for (const Filter& filter : filters.channels) rescale.add_literal(filter);
+  if (shifted(Form::Signed, 1)) return rescale;
+  attempt(Form::Literal,
+          [&](const Filter& filter, int given) { return rescale->add_literal(filter, given); });
   return rescale;
 }
 
-bool Rescale::add_shifted(const Filter& filter, int scale) {
+bool Rescale::add_fitted(const thumb::Filters& filters, const Filter& filter, int given,
+                         int shift) {
+  if (shift < 0 || shift > 31) return false;
+  const auto line = fit_line(filters, filter, {given, shift, origin()});
+  if (!line) return false;
+  fixed_shifts_ = true;
+  channels_.push_back({(static_cast<uint32_t>(filter.bias) << given) + line->offset, 0,
+                       line->multiplier, line->addend, shift});
+  return true;
+}
+
+bool Rescale::add_shifted(const Filter& filter, int given, int scale) {
   if (filter.constant) {
     // Half a step above the code, so that the signed form's decrement changes nothing.
-    const int shift = common_shift_.value_or(1);
-    if (shift < 1 || shift > 30 - 8 * element_bytes()) return false;
-    const int32_t addend = (2 * (*filter.constant - origin()) + 1) * (1 << (shift - 1));
-    channels_.push_back({scale, 0, addend, shift});
+    channels_.push_back({0, scale - given, 0, 2 * (*filter.constant - origin()) + 1, 1});
     return true;
   }
   const Multiplier& factor = filter.multiplier;
   const int shift = scale - factor.exponent - 1;
   if (shift < 1 || shift > 31 || scale > 30 || factor.mantissa < 0) return false;
-  if (filter.bound > (INT32_MAX >> scale)) return false;
+  if (filter.bound() > (INT32_MAX >> scale)) return false;
   const bool wide = dtype_ == DType::Int16;
   int64_t addend = (2 * int64_t{zero_point_ - origin()} + 1) * (int64_t{1} << (shift - 1));
   // The first rounding. In the signed form `smmlar` does it.
   if (!wide && form_ == Form::Floor && factor.exponent < 0) addend += int64_t{1} << (scale - 2);
-  if (std::abs(addend) + (filter.bound << scale) / 2 + 2 > INT32_MAX) return false;
-  channels_.push_back({scale, wide ? factor.short_mantissa() << 16 : factor.mantissa,
+  if (std::abs(addend) + (filter.bound() << scale) / 2 + 2 > INT32_MAX) return false;
+  channels_.push_back({static_cast<uint32_t>(filter.bias) << given, scale - given,
+                       wide ? factor.short_mantissa() << 16 : factor.mantissa,
                        static_cast<int32_t>(addend), shift});
   return true;
 }
 
 // The addend's low byte is the left shift, and its sign says that there is a right one.
 // A constant channel's code comes from its bias.
-void Rescale::add_literal(const Filter& filter) {
+bool Rescale::add_literal(const Filter& filter, int given) {
   const Multiplier factor = filter.constant ? Multiplier::from(1) : filter.multiplier;
-  channels_.push_back({0, factor.mantissa, factor.exponent < 0 ? INT32_MIN : factor.exponent,
+  const int32_t bias = filter.constant ? *filter.constant - zero_point_ : filter.bias;
+  channels_.push_back({static_cast<uint32_t>(bias) << given, -given, factor.mantissa,
+                       factor.exponent < 0 ? INT32_MIN : factor.exponent,
                        std::max(-factor.exponent, 0)});
-}
-
-int32_t Rescale::bias(const Filter& filter) const {
-  return filter.constant && form_ == Form::Literal ? *filter.constant - zero_point_ : filter.bias;
+  return true;
 }
 
 int64_t Rescale::packed_bytes(int64_t count) const {
-  return per_tensor_ ? 0 : 8 * count + (common_shift_ ? 0 : round_up(count, 4));
+  return per_tensor_ ? 0 : 8 * count + (fixed_shifts_ ? 0 : round_up(count, 4));
 }
 
 void Rescale::pack(PackedStream& stream, int64_t first, int64_t count) const {
@@ -126,7 +132,7 @@ void Rescale::pack(PackedStream& stream, int64_t first, int64_t count) const {
     stream.put(channel.multiplier);
     stream.put(channel.addend);
   }
-  if (common_shift_) return;
+  if (fixed_shifts_) return;
   for (const Channel& channel : channels) stream.put(static_cast<int8_t>(channel.shift));
   stream.align(4);
 }
@@ -137,15 +143,21 @@ Rescale::Constants Rescale::load(Block& block, const Register& stream, int64_t o
     if (!previous.multiplier.empty()) return previous;
     const Channel& all = channels_[0];
     return {block.constant(all.multiplier), block.constant(all.addend),
-            common_shift_ ? Register{} : block.constant(all.shift)};
+            fixed_shifts_ ? Register{} : block.constant(all.shift), all.shift};
   }
   return {block.load("ldr", stream, offset + 8 * index),
           block.load("ldr", stream, offset + 8 * index + 4),
-          common_shift_ ? Register{} : block.load("ldrb", stream, offset + 8 * count + index)};
+          fixed_shifts_ ? Register{} : block.load("ldrb", stream, offset + 8 * count + index),
+          channels_[index].shift};
+}
+
+void Rescale::align(Block& block, const Register& sum, int64_t index) const {
+  const int left = channels_[index].left;
+  if (left != 0) block("{0} {1}, {1}, #{2}", left > 0 ? "lsl" : "asr", sum, std::abs(left));
 }
 
 void Rescale::finish(Block& block, const Register& sum, const Constants& constants) const {
-  const auto& [multiplier, addend, shift] = constants;
+  const auto& [multiplier, addend, shift, fixed_shift] = constants;
   if (form_ == Form::Literal) {
     const Register low = block.fresh();
     const Register tie = block.fresh();
@@ -172,8 +184,8 @@ void Rescale::finish(Block& block, const Register& sum, const Constants& constan
   } else {
     block("smmla {0}, {0}, {1}, {2}", sum, multiplier, addend);
   }
-  if (!common_shift_) block("asr {0}, {0}, {1}", sum, shift);
-  saturate(block, sum, common_shift_.value_or(0), dtype_, clamp_);
+  if (!fixed_shifts_) block("asr {0}, {0}, {1}", sum, shift);
+  saturate(block, sum, fixed_shifts_ ? fixed_shift : 0, dtype_, clamp_);
 }
 
 void Rescale::store(Block& block, const Register& code, const std::string& address) const {

@@ -5,6 +5,7 @@
 // Where no negative value survives the clamp, the two roundings are nested floors, and so one:
 // (x * mantissa + constant) >> n. With x scaled up by a few bits the constant falls in the high
 // word of the product, and `smmla` and one shift give the exact result, zero point included.
+// line_fit.h goes further, and does without the scaling and without a shift for each channel.
 
 #include <optional>
 #include <vector>
@@ -21,24 +22,18 @@ void saturate(Block& block, const Register& value, int shift, DType dtype, CodeR
 
 class Rescale {
  public:
-  // The powers of two by which a kernel can multiply its sums at no further cost.
-  struct Scaling {
-    int preferred = 0;         // all channels by this one
-    bool per_channel = false;  // or each by its own, up to 2^8
-  };
-
   // The registers that hold one channel's constants.
   struct Constants {
     Register multiplier, addend, shift;
+    int fixed_shift = 0;  // if `shift` is empty
   };
 
-  // Only 16-bit layers whose sums may not fit 32 bits have none.
-  static std::optional<Rescale> plan(const thumb::Filters& filters, Scaling scaling);
+  // The kernel's sums come multiplied by 2^scales[channel % scales.size()]. Only 16-bit layers
+  // whose sums may not fit 32 bits have no plan.
+  static std::optional<Rescale> plan(const thumb::Filters& filters, const std::vector<int>& scales);
 
-  // finish() expects the channel's sum times 2^scale.
-  int scale(int64_t channel) const { return channels_[channel].scale; }
-  // What the channel's sum starts from, before that scaling.
-  int32_t bias(const thumb::Filter& filter) const;
+  // What the channel's sum starts from, at the kernel's scale.
+  uint32_t bias(int64_t channel) const { return channels_[channel].bias; }
   int64_t element_bytes() const { return byte_size(dtype_); }
 
   // The constants of `count` channels lie together in a kernel's stream, and are a multiple of four
@@ -50,6 +45,8 @@ class Rescale {
   Constants load(Block& block, const Register& stream, int64_t offset, int64_t index, int64_t count,
                  const Constants& previous) const;
 
+  // Brings the sum of channel `index` of a block to the scale that finish() expects.
+  void align(Block& block, const Register& sum, int64_t index) const;
   // Turns `sum` into the output code, in place.
   void finish(Block& block, const Register& sum, const Constants& constants) const;
   void store(Block& block, const Register& code, const std::string& address) const;
@@ -62,7 +59,8 @@ class Rescale {
   };
 
   struct Channel {
-    int scale = 0;
+    uint32_t bias = 0;
+    int left = 0;  // from the kernel's scale to this form's
     int32_t multiplier = 0;
     int32_t addend = 0;
     int shift = 0;
@@ -70,9 +68,10 @@ class Rescale {
 
   Rescale(const thumb::Filters& filters, Form form);
 
-  // Appends a channel, unless its constants would overflow.
-  bool add_shifted(const thumb::Filter& filter, int scale);
-  void add_literal(const thumb::Filter& filter);
+  // Each appends a channel whose sum comes at `given`, unless its constants would overflow.
+  bool add_fitted(const thumb::Filters& filters, const thumb::Filter& filter, int given, int shift);
+  bool add_shifted(const thumb::Filter& filter, int given, int scale);
+  bool add_literal(const thumb::Filter& filter, int given);
   int32_t origin() const { return clamp_origin(dtype_, clamp_); }
 
   Form form_;
@@ -80,7 +79,8 @@ class Rescale {
   int32_t zero_point_;
   CodeRange clamp_;
   bool per_tensor_;
-  std::optional<int> common_shift_;
+  // Each place in a block has one shift, which `ssat` then does for free.
+  bool fixed_shifts_ = false;
   std::vector<Channel> channels_;
 };
 

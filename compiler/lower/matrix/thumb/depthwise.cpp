@@ -8,10 +8,6 @@
 namespace thimble::thumb {
 namespace {
 
-// What a byte of flash has to save.
-constexpr double kCyclesPerCodeByte = 2;
-constexpr double kCyclesPerWeightByte = 10;
-
 // The routines are unrolled over the window, and keep its rows on the stack.
 constexpr int64_t kMostTaps = 128;
 constexpr int64_t kMostWindowRows = 15;
@@ -72,8 +68,8 @@ std::optional<Refusal> depthwise_obstacle(const ConvShape& conv) {
 class Contest {
  public:
   void offer(Kernel kernel, const DepthwiseCode& code) {
-    const double cost = kernel.cycles + kCyclesPerCodeByte * static_cast<double>(code.code_bytes) +
-                        kCyclesPerWeightByte * static_cast<double>(code.weights.size());
+    const int64_t flash = code.code_bytes + code.weights.size();
+    const double cost = kernel.cycles + static_cast<double>(kCyclesPerFlashByte * flash);
     if (best_cost_ && cost >= *best_cost_) return;
     best_cost_ = cost;
     best_ = std::move(kernel);
@@ -126,8 +122,9 @@ Lowering lower_depthwise(const Layer& layer, int64_t most_pixels, const Depthwis
   const int64_t bytes = byte_size(conv.dtype);
   // 16-bit tensors have no zero point.
   const auto padding_word = static_cast<int32_t>((conv.input_zero_point & 0xFF) * 0x01010101U);
+  const PatternWriter write = writer(conv, filters);
   Contest contest;
-  for (int64_t pixels = 1; pixels <= std::min(most_pixels, conv.output_width); ++pixels) {
+  for (int64_t pixels = 1; write && pixels <= std::min(most_pixels, conv.output_width); ++pixels) {
     const RowPattern pattern =
         row_pattern(conv.window.x, conv.input_width, conv.output_width, pixels);
     if (pattern.size() > kMostStretches) continue;
@@ -138,8 +135,8 @@ Lowering lower_depthwise(const Layer& layer, int64_t most_pixels, const Depthwis
       }
     }
     const int64_t padding_words = y.padded() ? ceil_div(reach * conv.input_channels * bytes, 4) : 0;
-    for (const DepthwiseCode& code : writer(conv, filters, {pattern})) {
-      const double row_cycles = code.cycles[0] + static_cast<double>(20 + 16 * y.size);
+    if (const auto code = write({pattern})) {
+      const double row_cycles = code->cycles[0] + static_cast<double>(20 + 16 * y.size);
       contest.offer(
           {.header = "armv6m/depthwise.h",
            .function = "armv6m::depthwise",
@@ -153,14 +150,14 @@ Lowering lower_depthwise(const Layer& layer, int64_t most_pixels, const Depthwis
                       {"output_row_bytes", conv.output_width * conv.output_channels * bytes},
                       {"padding_words", padding_words},
                       {"padding_word", padding_word},
-                      {"weights", code.weights},
-                      {"row", row_routine(code.routines[0])}},
+                      {"weights", code->weights},
+                      {"row", row_routine(code->routines[0])}},
            .scratch_bytes = 8 * y.size + 4 * padding_words,
            .rows = RowMode::Output,
            .per_image = true,
            .rows_per_pass = 1,
            .cycles = static_cast<double>(conv.output_height) * row_cycles},
-          code);
+          *code);
     }
   }
   return contest.winner();
@@ -175,8 +172,9 @@ Lowering lower_depthwise_1d(const Layer& layer, int64_t most_pixels,
   if (axis.dilation > 1) return Refusal{"needs a dilation of 1"};
   const Filters filters = filters_of(conv);
   const WindowAxis unpadded{axis.size, axis.stride};
+  const PatternWriter write = writer(conv, filters);
   Contest contest;
-  for (int64_t pixels = 1; pixels <= std::min(most_pixels, conv.output_width); ++pixels) {
+  for (int64_t pixels = 1; write && pixels <= std::min(most_pixels, conv.output_width); ++pixels) {
     const int64_t reach = (pixels - 1) * axis.stride + axis.size;
     const std::vector<RowPattern> patterns = {row_pattern(unpadded, reach, pixels, pixels),
                                               row_pattern(unpadded, reach, 1, 1)};
@@ -185,7 +183,7 @@ Lowering lower_depthwise_1d(const Layer& layer, int64_t most_pixels,
     const int64_t edges = ceil_div(axis.pad_before, pixels * axis.stride) +
                           ceil_div(axis.pad_after, pixels * axis.stride);
     const int64_t overhead = 40 * (groups + singles) + 8 * edges * reach * conv.input_channels;
-    for (const DepthwiseCode& code : writer(conv, filters, patterns)) {
+    if (const auto code = write(patterns)) {
       contest.offer(
           {.header = "armv6m/depthwise.h",
            .function = fmt::format("armv6m::depthwise1d<{}>", c_type(conv.dtype)),
@@ -198,17 +196,17 @@ Lowering lower_depthwise_1d(const Layer& layer, int64_t most_pixels,
                       {"output_channels", conv.output_channels},
                       {"zero_point", conv.input_zero_point},
                       {"group_pixels", pixels},
-                      {"weights", code.weights},
-                      {"group", row_routine(code.routines[0])},
-                      {"single", row_routine(code.routines[1])}},
+                      {"weights", code->weights},
+                      {"group", row_routine(code->routines[0])},
+                      {"single", row_routine(code->routines[1])}},
            .scratch_bytes = axis.padded() ? reach * conv.input_channels * byte_size(conv.dtype) : 0,
            .rows = RowMode::Output,
            .per_image = true,
            .rows_per_pass = pixels,
-           .cycles = static_cast<double>(groups) * code.cycles[0] +
-                     static_cast<double>(singles) * code.cycles[1] + static_cast<double>(overhead),
-           .cycles_per_call = 60 + code.cycles[1] - code.cycles[0] / static_cast<double>(pixels)},
-          code);
+           .cycles = static_cast<double>(groups) * code->cycles[0] +
+                     static_cast<double>(singles) * code->cycles[1] + static_cast<double>(overhead),
+           .cycles_per_call = 60 + code->cycles[1] - code->cycles[0] / static_cast<double>(pixels)},
+          *code);
     }
   }
   return contest.winner();

@@ -56,9 +56,10 @@ struct DepthwiseCode {
   int64_t code_bytes = 0;
 };
 
-// Every way that it has of computing the patterns from one table of weights; possibly none.
-using DepthwiseWriter = std::function<std::vector<DepthwiseCode>(const Convolution&, const Filters&,
-                                                                 const std::vector<RowPattern>&)>;
+// Computes the patterns from one table of weights, if it can.
+using PatternWriter = std::function<std::optional<DepthwiseCode>(const std::vector<RowPattern>&)>;
+// Empty if the instruction set cannot rescale the layer. Its arguments outlive the result.
+using DepthwiseWriter = std::function<PatternWriter(const Convolution&, const Filters&)>;
 
 // Tries groups of up to `most_pixels`, and weighs cycles against flash.
 Lowering lower_depthwise(const Layer& layer, int64_t most_pixels, const DepthwiseWriter& writer);

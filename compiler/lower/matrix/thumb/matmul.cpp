@@ -29,8 +29,8 @@ Lowering lower_matmul(const Layer& layer, int64_t most_tiled_lines,
   const auto reach = [&](int32_t zero_point) {
     return std::max(highest_value(m.dtype) - zero_point, zero_point - lowest_value(m.dtype));
   };
-  const Filter sums{.bound = m.depth * reach(a.zero_point) * reach(b.zero_point),
-                    .multiplier = m.multiplier};
+  const int64_t bound = m.depth * reach(a.zero_point) * reach(b.zero_point);
+  const Filter sums{.least = -bound, .most = bound, .multiplier = m.multiplier};
 
   Lowering best = Refusal{"needs smaller sums, or for int16 a positive factor below 4096"};
   for (const bool tiles_b : {false, true}) {

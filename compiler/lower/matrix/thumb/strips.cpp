@@ -23,7 +23,7 @@ struct StripPlan {
 
 std::optional<StripPlan> plan_strips(const Convolution& conv, StripShape shape,
                                      const StripFamily& family) {
-  const int64_t line = shape.line = std::max<int64_t>(shape.line, 1);
+  const int64_t line = shape.line;
   const std::optional<StripCode> code = family.write(conv, shape);
   if (!code) return std::nullopt;
   const int64_t group = code->product.group_pixels;
@@ -93,7 +93,10 @@ Lowering lower_conv(const Layer& layer, const StripFamily& family) {
   const int64_t row_pixels = conv.output_width;
   if (column) conv = as_row(std::move(conv));
   const int64_t line = pointwise ? conv.output_pixels() : conv.output_width;
-  const auto plan = plan_strips(conv, {line, conv.output_channels, pointwise}, family);
+  const auto plan = plan_strips(conv,
+                                {line, row_pixels, conv.groups * conv.output_pixels() / row_pixels,
+                                 conv.output_channels, pointwise},
+                                family);
   if (!plan) return family.failure;
 
   const Multiplication& product = plan->code.product;
@@ -150,7 +153,9 @@ Lowering lower_transposed_conv(const Layer& layer, const StripFamily& family) {
   const int64_t output_step = conv.window.x.stride * conv.output_channels;
   Fields phases;
   for (const Convolution& phase : phases_of(conv)) {
-    const auto plan = plan_strips(phase, {phase.output_width, output_step}, family);
+    const int64_t line = std::max<int64_t>(phase.output_width, 1);
+    const int64_t rows = conv.groups * std::max<int64_t>(column ? line : phase.output_height, 1);
+    const auto plan = plan_strips(phase, {line, column ? 1 : line, rows, output_step}, family);
     if (!plan) return family.failure;
     phases.push_back({"", strip_fields(phase, *plan, output_step)});
     kernel.scratch_bytes = std::max(kernel.scratch_bytes.value_or(0), plan->scratch_bytes);

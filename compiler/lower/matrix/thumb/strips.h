@@ -12,8 +12,16 @@ namespace thimble::thumb {
 
 struct StripShape {
   int64_t line = 1;         // the most pixels that can share a strip
+  int64_t row_pixels = 1;   // a call brings whole rows, though it may be only one
+  int64_t rows = 1;         // in the layer, counted once for each group of channels
   int64_t output_step = 0;  // elements from one output pixel to the next
   bool pointwise = false;   // the device gathers straight from the input, without fill_tile()
+
+  // How many groups of pixels the layer has at most, and how many pixels may make none.
+  int64_t groups_of(int64_t pixels) const {
+    return line < pixels ? 0 : ceil_div(rows * row_pixels, pixels);
+  }
+  int64_t left_over(int64_t pixels) const { return rows * (row_pixels % pixels); }
 };
 
 // A `Multiply` routine. It takes pixels in groups, and those left over one by one.
