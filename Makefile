@@ -10,7 +10,7 @@ CONFIGURE = cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON --log-level=WARN
 BUILD = cmake --build build -j $(JOBS)
 DIGITS = examples/digits
 
-.PHONY: all demo build-tests test python-env python-package test-live lint bench bench-check deb clean
+.PHONY: all demo build-tests test python-env python-package test-live lint docs bench bench-check deb clean
 
 all:
 	@scripts/install-packages build
@@ -48,6 +48,9 @@ test-live: python-package
 lint: build-tests python-package
 	@scripts/install-packages lint
 	scripts/lint build $(PYTHON_ENV)
+
+docs: build-tests
+	THIMBLE_WRITE_DOCS=1 build/test_docs --gtest_brief=1
 
 bench: all python-env
 	@scripts/install-packages device python
