@@ -24,7 +24,6 @@ def runtime_outputs(path, data):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.x64quantprecision", "1")  # sums must not saturate
     session = onnxruntime.InferenceSession(path, options)
     samples = zip(*data.values(), strict=True)
     runs = [session.run(None, dict(zip(data, sample, strict=True))) for sample in samples]
@@ -220,6 +219,7 @@ def test_quantized_model_needs_no_calibration(thimble, form, activations, weight
         Feed(data["image"]),
         form,
         per_channel=per_channel,
+        reduce_range=weights != activations,  # on x86, ONNX Runtime's uint8 x int8 sums saturate
         activation_type=activations,
         weight_type=weights,
     )
@@ -247,7 +247,7 @@ def test_integer_edges_keep_their_codes(thimble):
     constants = {
         "x_scale": np.float32(0.02),
         "x_zero": np.uint8(100),
-        "w": random.integers(-128, 128, (3, 2, 1, 1), np.int8),
+        "w": random.integers(-64, 64, (3, 2, 1, 1), np.int8),
         "w_scale": np.float32([0.011, 0.003, 0.007]),
         "w_zero": np.int8([0, 0, 0]),
         "y_scale": np.float32(0.031),
