@@ -1,27 +1,21 @@
 #pragma once
 
-// TFLite Micro's integer LSTM. T is int8_t with int32_t sums, or int16_t with int64_t sums.
+// TFLite Micro's integer LSTM.
 
-#include "../requantize.h"
 #include "quantized_sigmoid.h"
+#include "rescaled_rows.h"
 
 namespace thimble::scalar {
 
-// One of a gate's two products. Rows go by unit, then by gate; the bias holds the zero point.
-template <typename Sum>
-struct GateProduct {
-  int32_t depth;
-  const int8_t* weights;
-  const Sum* bias;
-  Multiplier multipliers[4];
-};
-
-template <typename Sum>
+// The rows of both products go by unit, then by gate. Zero points are folded into their biases.
+template <typename Product>
 struct QuantizedLstm {
   int32_t steps;
   int32_t batch;
-  GateProduct<Sum> input;
-  GateProduct<Sum> hidden;
+  int32_t depth;
+  int32_t units;
+  Product input;
+  Product hidden;
   const int16_t* sigmoid;
   Multiplier kept;
   Multiplier added;
@@ -32,63 +26,48 @@ struct QuantizedLstm {
   OutputStage output;
 };
 
-namespace quantized_lstm_detail {
-
-inline int32_t saturate(int32_t value) { return clamp<int32_t>(value, INT16_MIN, INT16_MAX); }
-inline int32_t rescale(int32_t sum, Multiplier m) { return saturate(requantize(sum, m)); }
-inline int32_t rescale(int64_t sum, Multiplier m) { return saturate(requantize_wide(sum, m)); }
-
-// Adds a unit's four products to its gates. Each element is loaded once for all four.
-template <typename T, typename Sum>
-inline void accumulate(const GateProduct<Sum>& p, int32_t unit, const T* vector, int32_t* gates) {
-  const int8_t* weights = p.weights + unit * 4 * p.depth;
-  const Sum* bias = p.bias + unit * 4;
-  Sum i = bias[0], f = bias[1], g = bias[2], o = bias[3];
-  for (const T* end = vector + p.depth; vector != end; ++vector, weights += 4) {
-    const int32_t value = *vector;
-    i += value * weights[0];
-    f += value * weights[1];
-    g += value * weights[2];
-    o += value * weights[3];
-  }
-  const Sum sums[4] = {i, f, g, o};
-  for (int32_t gate = 0; gate < 4; ++gate) {
-    gates[gate] = saturate(gates[gate] + rescale(sums[gate], p.multipliers[gate]));
-  }
+inline int32_t saturate_to_16_bits(int32_t value) {
+#if defined(__ARM_FEATURE_SAT)
+  return static_cast<int32_t>(__builtin_arm_ssat(value, 16));
+#else
+  return clamp<int32_t>(value, INT16_MIN, INT16_MAX);
+#endif
 }
 
-}  // namespace quantized_lstm_detail
-
-template <typename T, typename Sum>
-inline void quantized_lstm(const QuantizedLstm<Sum>& p, const T* x, const T* h, const int16_t* c,
-                           T* every_h, T* last_h, int16_t* last_c) {
-  namespace detail = quantized_lstm_detail;
-  const int32_t units = p.hidden.depth;
+// Scratch holds the two products, and then what computes them.
+template <typename T, typename Product>
+inline void quantized_lstm(const QuantizedLstm<Product>& p, const T* x, const T* h,
+                           const int16_t* c, T* every_h, T* last_h, int16_t* last_c,
+                           void* scratch) {
+  auto* const from_x = static_cast<int32_t*>(scratch);
+  int32_t* const from_h = from_x + 4 * p.units;
   for (int32_t step = 0; step < p.steps; ++step) {
     T* const new_h = every_h;
-    for (int32_t first = 0; first < p.batch * units; first += units, x += p.input.depth) {
-      for (int32_t unit = 0; unit < units; ++unit) {
-        int32_t gates[4] = {};
-        detail::accumulate(p.input, unit, x, gates);
-        detail::accumulate(p.hidden, unit, h + first, gates);
-        const int32_t kept = tabled_sigmoid(p.sigmoid, 3 * gates[1]) * c[first + unit];
-        const int32_t added =
-            tabled_sigmoid(p.sigmoid, 3 * gates[0]) * tabled_tanh(p.sigmoid, 3 * gates[2]);
-        const int32_t cell = clamp(detail::rescale(kept, p.kept) + detail::rescale(added, p.added),
+    for (int32_t first = 0; first < p.batch * p.units; first += p.units, x += p.depth) {
+      p.input(x, from_x, from_h + 4 * p.units);
+      p.hidden(h + first, from_h, from_h + 4 * p.units);
+      for (int32_t unit = 0; unit < p.units; ++unit) {
+        const auto gate = [&](int32_t index) {
+          return 3 * saturate_to_16_bits(saturate_to_16_bits(from_x[4 * unit + index]) +
+                                         saturate_to_16_bits(from_h[4 * unit + index]));
+        };
+        const int32_t kept = tabled_sigmoid(p.sigmoid, gate(1)) * c[first + unit];
+        const int32_t added = tabled_sigmoid(p.sigmoid, gate(0)) * tabled_tanh(p.sigmoid, gate(2));
+        const int32_t cell = clamp(saturate_to_16_bits(requantize(kept, p.kept)) +
+                                       saturate_to_16_bits(requantize(added, p.added)),
                                    p.cell_lowest, p.cell_highest);
         last_c[first + unit] = static_cast<int16_t>(cell);
         const int32_t tripled = p.cell_exponent >= 0
                                     ? cell * (3 << p.cell_exponent)
                                     : ((3 * cell >> (-1 - p.cell_exponent)) + 1) >> 1;
-        const int32_t shown =
-            tabled_sigmoid(p.sigmoid, 3 * gates[3]) * tabled_tanh(p.sigmoid, tripled);
+        const int32_t shown = tabled_sigmoid(p.sigmoid, gate(3)) * tabled_tanh(p.sigmoid, tripled);
         *every_h++ = static_cast<T>(p.output(requantize(shown, p.to_output)));
       }
     }
     h = new_h;
     c = last_c;
   }
-  for (int32_t i = 0; i < p.batch * units; ++i) last_h[i] = h[i];
+  for (int32_t i = 0; i < p.batch * p.units; ++i) last_h[i] = h[i];
 }
 
 }  // namespace thimble::scalar

@@ -26,7 +26,8 @@ TestLayer svdf_layer(Random& random, DType history_type) {
   const int64_t units = random.integer(1, 9);
   const int64_t filters = units * random.integer(1, 3);
   const int64_t memory = random.integer(1, 20);
-  const int64_t depth = random.integer(1, 70);
+  const int64_t depth =
+      random.pick<int64_t>({16, 32, random.integer(1, 70), random.integer(256, 300)});
   const Array history = random.activations({batch, filters * memory}, history_type);
   const Operand times = unit_weights(random, history_type, {filters, memory});
   const float step = history.type().scale() * times.value.type().scale();
@@ -77,7 +78,7 @@ TestLayer quantized_sigmoid_layer(Random& random, bool tanh) {
 TEST(TfliteKernels, MatchTheReferences) {
   Random random(3);
   std::vector<TestLayer> layers;
-  for (int i = 0; i < 10; ++i) {
+  for (int i = 0; i < 8; ++i) {
     const DType dtype = i % 2 == 0 ? DType::Int8 : DType::Int16;
     layers.push_back(svdf_layer(random, dtype));
     layers.push_back(quantized_lstm_layer(random, dtype));

@@ -372,7 +372,7 @@ def test_digits_match_their_pytorch_builds(thimble, name, dynamo):
 
     def figures(path):
         folders = [thimble.compile(path, *flags, target=t)[0] for t in ("cortex-m55", "cortex-m4")]
-        cycles = [json.loads(thimble("profile", f, "--json"))["cycles"] for f in folders]
+        cycles = [json.loads(thimble("profile", f, "--json"))["estimated_cycles"] for f in folders]
         return snr(expected, thimble.evaluate(path, data, *flags)[0]), np.array(cycles)
 
     (snr_pt2, cycles_pt2), (snr_onnx, cycles_onnx) = map(figures, [DIGITS / f"{name}.pt2", exported])

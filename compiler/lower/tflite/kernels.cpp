@@ -2,6 +2,7 @@
 
 #include "compiler/lower/fields.h"
 #include "compiler/lower/registry.h"
+#include "compiler/lower/tflite/rescaled_rows.h"
 #include "compiler/ops/quantized_lstm.h"
 #include "compiler/ops/quantized_sigmoid.h"
 #include "compiler/ops/support/tflite_sigmoid.h"
@@ -10,10 +11,21 @@
 namespace thimble {
 namespace {
 
-constexpr double kSvdfCyclesPerMac = 8;
+constexpr double kSvdfCyclesPerTap = 6;
+constexpr double kSvdfCyclesPerUnit = 40;
 constexpr double kSigmoidCycles = 28;
-constexpr double kLstmCyclesPerMac = 5;
-constexpr double kLstmCyclesPerUnit = 400;
+constexpr double kLstmCyclesPerUnit = 220;
+
+std::string_view folder_of(InstructionSet set) {
+  if (set == InstructionSet::Portable) return "scalar";
+  return set == InstructionSet::Helium ? "helium" : "dsp";
+}
+
+// The tuned products' headers include the layers'.
+std::string header_for(InstructionSet set, std::string_view layer) {
+  return fmt::format("{}/{}.h", folder_of(set),
+                     set == InstructionSet::Portable ? layer : "rescaled_rows");
+}
 
 // Each bias less the zero point times the sum of its row of weights.
 std::vector<int64_t> folded_bias(std::vector<int64_t> bias, const Array& weights,
@@ -24,40 +36,40 @@ std::vector<int64_t> folded_bias(std::vector<int64_t> bias, const Array& weights
   return bias;
 }
 
-Array wrapped_to_32(const std::vector<int64_t>& values) {
-  return table(std::vector<int32_t>(values.begin(), values.end()));
-}
-
-Lowering lower_svdf(const Layer& layer) {
-  const Array& features = layer.constant(2).value();
+Lowering lower_svdf(const Layer& layer, InstructionSet set) {
+  const TensorType& x = layer.input();
+  const TensorType& y = layer.output();
+  const Array& weights = layer.constant(2).value();
   const Array& times = layer.constant(3).value();
   const int64_t filters = times.shape()[0];
-  const int64_t units = layer.output().shape[1];
   const int32_t history_zero = layer.input(1).zero_point();
-  const auto multipliers = Svdf::multipliers(layer.graph.types(layer.node.inputs), layer.output());
-  const std::string_view type = c_type(times.dtype());
+  const auto multipliers = Svdf::multipliers(layer.graph.types(layer.node.inputs), y);
+  RescaledRows rows{x, weights,
+                    folded_bias(std::vector<int64_t>(filters), weights, x.zero_point())};
+  rows.multipliers.fill(multipliers[0]);
+  const PackedRows features = pack_rescaled_rows(rows, set);
+  const auto bias = folded_bias(layer.constant(4).value().integers(), times, history_zero);
+  const std::string types = fmt::format("{}, thimble::{}", c_type(times.dtype()), features.type);
   return Kernel{
-      .header = "scalar/svdf.h",
-      .function = fmt::format("scalar::svdf<{}>", type),
-      .params_type = fmt::format("scalar::Svdf<{}>", type),
-      .params = {{"batch", layer.input().shape[0]},
-                 {"depth", layer.input().shape[1]},
-                 {"units", units},
-                 {"rank", filters / units},
+      .header = header_for(set, "svdf"),
+      .function = fmt::format("scalar::svdf<{}>", types),
+      .params_type = fmt::format("scalar::Svdf<{}>", types),
+      .params = {{"batch", x.shape[0]},
+                 {"depth", x.shape[1]},
+                 {"units", y.shape[1]},
+                 {"rank", filters / y.shape[1]},
                  {"memory", times.shape()[1]},
-                 {"feature_weights", features},
-                 {"feature_bias", wrapped_to_32(folded_bias(std::vector<int64_t>(filters), features,
-                                                            layer.input().zero_point()))},
-                 {"to_history", multiplier_fields(multipliers[0])},
+                 {"features", features.params},
                  {"history_zero_point", history_zero},
                  {"time_weights", times},
-                 {"bias", wrapped_to_32(folded_bias(layer.constant(4).value().integers(), times,
-                                                    history_zero))},
+                 {"bias", table(std::vector<int32_t>(bias.begin(), bias.end()))},
                  {"to_output", multiplier_fields(multipliers[1])},
-                 {"output", output_stage_fields(layer.output().zero_point(),
-                                                layer.op<Svdf>().clamp.codes(layer.output()))}},
+                 {"output", output_stage_fields(y.zero_point(), layer.op<Svdf>().clamp.codes(y))}},
       .inputs = {0, 1},
-      .cycles = kSvdfCyclesPerMac * static_cast<double>(layer.graph.macs(layer.node))};
+      .scratch_bytes = 4 * round_up(filters, RescaledRows::kGroup) + features.scratch_bytes,
+      .cycles = features.cycles * static_cast<double>(x.shape[0]) +
+                kSvdfCyclesPerTap * static_cast<double>(layer.input(1).elements()) +
+                kSvdfCyclesPerUnit * static_cast<double>(y.elements())};
 }
 
 Array sigmoid_table() {
@@ -85,44 +97,42 @@ Lowering lower_quantized_sigmoid(const Layer& layer) {
                 .cycles = kSigmoidCycles * static_cast<double>(x.elements())};
 }
 
-Fields gate_product_fields(const TensorType& vector, const Array& weights,
-                           const std::vector<int64_t>& bias,
-                           std::span<const Multiplier> multipliers) {
-  const bool wide = vector.dtype == DType::Int16;
-  const int64_t units = weights.shape()[0] / QuantizedLstm::kGates;
-  const int64_t depth = weights.shape()[1];
-  const std::vector<int64_t> by_gate = folded_bias(bias, weights, vector.zero_point());
-  std::vector<int64_t> by_unit;
-  for (int64_t unit = 0; unit < units; ++unit) {
-    for (size_t row = unit; row < by_gate.size(); row += units) by_unit.push_back(by_gate[row]);
-  }
-  Fields scales;
-  for (const Multiplier& m : multipliers) {
-    scales.push_back({"", multiplier_fields({wide ? m.short_mantissa() : m.mantissa, m.exponent})});
-  }
-  const Array codes = weights.reinterpreted({DType::Int8, {QuantizedLstm::kGates, units, depth}});
-  return {{"depth", depth},
-          {"weights", transposed(codes, {1, 2, 0})},
-          {"bias", wide ? table(by_unit) : wrapped_to_32(by_unit)},
-          {"multipliers", scales}};
+// A group of rows is one unit's four gates.
+RescaledRows gate_rows(const TensorType& vector, const Array& weights,
+                       const std::vector<int64_t>& bias,
+                       const std::array<Multiplier, QuantizedLstm::kGates>& multipliers) {
+  const auto by_unit = [](const Array& rows) {
+    const Shape blocks{QuantizedLstm::kGates, rows.shape()[0] / QuantizedLstm::kGates,
+                       rows.size() / rows.shape()[0]};
+    return reshaped(transposed(rows.reinterpreted({rows.dtype(), blocks}), {1, 0, 2}),
+                    rows.shape());
+  };
+  return {vector, by_unit(weights),
+          by_unit(table(folded_bias(bias, weights, vector.zero_point()))).integers(), multipliers};
 }
 
-Lowering lower_quantized_lstm(const Layer& layer) {
+Lowering lower_quantized_lstm(const Layer& layer, InstructionSet set) {
+  const TensorType& x = layer.input();
+  const TensorType& h = layer.input(1);
+  if (x.dtype != DType::Int8 && set != InstructionSet::Portable) return Refusal{"needs int8"};
   const auto scaling = layer.op<QuantizedLstm>().scaling(layer.graph.types(layer.node.inputs));
   const std::vector<int64_t> bias = layer.constant(5).value().integers();
-  const TensorType& h = layer.input(1);
-
-  const std::string_view sum = h.dtype == DType::Int8 ? "int32_t" : "int64_t";
+  const PackedRows input =
+      pack_rescaled_rows(gate_rows(x, layer.constant(3).value(), bias, scaling.input), set);
+  const PackedRows hidden = pack_rescaled_rows(
+      gate_rows(h, layer.constant(4).value(), std::vector<int64_t>(bias.size()), scaling.hidden),
+      set);
   return Kernel{
-      .header = "scalar/quantized_lstm.h",
-      .function = fmt::format("scalar::quantized_lstm<{}, {}>", c_type(h.dtype), sum),
-      .params_type = fmt::format("scalar::QuantizedLstm<{}>", sum),
-      .params = {{"steps", layer.input().shape[0]},
-                 {"batch", layer.input().shape[1]},
-                 {"input", gate_product_fields(layer.input(), layer.constant(3).value(), bias,
-                                               scaling.input)},
-                 {"hidden", gate_product_fields(h, layer.constant(4).value(),
-                                                std::vector<int64_t>(bias.size()), scaling.hidden)},
+      .header = header_for(set, "quantized_lstm"),
+      .function =
+          fmt::format("scalar::quantized_lstm<{}, thimble::{}>", c_type(h.dtype), input.type),
+      .params_type = fmt::format("scalar::QuantizedLstm<thimble::{}>", input.type),
+      .params = {{"steps", x.shape[0]},
+                 {"batch", x.shape[1]},
+                 {"depth", x.shape[2]},
+                 {"units", h.shape[1]},
+                 {"input", input.params},
+                 {"hidden", hidden.params},
                  {"sigmoid", sigmoid_table()},
                  {"kept", multiplier_fields(scaling.kept)},
                  {"added", multiplier_fields(scaling.added)},
@@ -132,30 +142,33 @@ Lowering lower_quantized_lstm(const Layer& layer) {
                  {"cell_highest", scaling.cell_highest},
                  {"output", output_stage_fields(h.zero_point(), Clamp{}.codes(h))}},
       .inputs = {0, 1, 2},
-      .cycles = kLstmCyclesPerMac * static_cast<double>(layer.graph.macs(layer.node)) +
+      .scratch_bytes = 8 * std::ssize(bias) + std::max(input.scratch_bytes, hidden.scratch_bytes),
+      .cycles = (input.cycles + hidden.cycles) * static_cast<double>(x.shape[0] * x.shape[1]) +
                 kLstmCyclesPerUnit * static_cast<double>(layer.output().elements())};
 }
 
 }  // namespace
 
 KernelList tflite_kernels() {
-  return {
-      {"scalar.svdf",
-       {"svdf"},
-       InstructionSet::Portable,
-       "int8, with an int8 or int16 history",
-       lower_svdf},
-      {"scalar.quantized_lstm",
-       {"quantized_lstm"},
-       InstructionSet::Portable,
-       "int8, int16",
-       lower_quantized_lstm},
-      {"scalar.quantized_sigmoid",
-       {"quantized_sigmoid"},
-       InstructionSet::Portable,
-       "int16",
-       lower_quantized_sigmoid},
-  };
+  KernelList kernels{{"scalar.quantized_sigmoid",
+                      {"quantized_sigmoid"},
+                      InstructionSet::Portable,
+                      "int16",
+                      lower_quantized_sigmoid}};
+  for (const InstructionSet set :
+       {InstructionSet::Portable, InstructionSet::Dsp, InstructionSet::Helium}) {
+    kernels.push_back({fmt::format("{}.svdf", folder_of(set)),
+                       {"svdf"},
+                       set,
+                       "int8, with an int8 or int16 history",
+                       [set](const Layer& layer) { return lower_svdf(layer, set); }});
+    kernels.push_back({fmt::format("{}.quantized_lstm", folder_of(set)),
+                       {"quantized_lstm"},
+                       set,
+                       set == InstructionSet::Portable ? "int8 or int16" : "int8",
+                       [set](const Layer& layer) { return lower_quantized_lstm(layer, set); }});
+  }
+  return kernels;
 }
 
 }  // namespace thimble
