@@ -87,14 +87,10 @@ Binary::Scaling Binary::scaling(const TensorType& a, const TensorType& b,
   const int shift = wide ? 15 : 20;
   switch (kind) {
     case Kind::Add:
-      return {shift, multiplier(a_scale / common), multiplier(b_scale / common), alpha < 0,
+    case Kind::Sub:
+      return {shift, multiplier(a_scale / common), multiplier(b_scale / common),
+              (kind == Kind::Sub) != (alpha < 0),
               multiplier(std::ldexp(common / output.scale(), -shift))};
-    case Kind::Sub: {
-      // TFLite Micro divides these in single precision.
-      const auto narrow = [](double factor) { return multiplier(static_cast<float>(factor)); };
-      return {shift, narrow(a_scale / common), narrow(b_scale / common), alpha >= 0,
-              narrow(std::ldexp(common / output.scale(), -shift))};
-    }
     case Kind::SquaredDifference: {
       const int half_shift = wide ? 0 : 7;
       return {half_shift, multiplier(a_scale / common), multiplier(b_scale / common), true,

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 
-#include "compiler/ops/support/fixed_point.h"
 #include "compiler/ops/support/rows.h"
 
 namespace thimble {
@@ -25,17 +24,15 @@ void for_each_norm_group(const Norm::Split& split, const Visit& visit) {
   }
 }
 
-// count * 2^fraction_bits / sqrt(spread): three Newton steps from a straight line.
-int64_t deviation_factor(uint64_t spread, int64_t count, int fraction_bits) {
+// x * 2^bits / sqrt(spread), ties upward: three Newton steps from a straight line.
+int64_t over_root(int64_t x, int bits, uint64_t spread) {
   const int zeros = std::countl_zero(spread) / 2;
   const uint64_t u = spread << (2 * zeros) >> 32;       // Q0.32, in [1/4, 1)
   uint64_t root = 0x8851EB85 - (u * 0x4DC28F5C >> 32);  // Q2.30: 2.13 - 1.215 u
   for (int step = 0; step < 3; ++step) {
     root = (root * ((3 << 28) - (u * (root * root >> 32) >> 32)) >> 32) << 3;
   }
-  return std::min<int64_t>(
-      fixed_point::shift_rounding(count * static_cast<int64_t>(root), 62 - zeros - fraction_bits),
-      INT32_MAX);
+  return ((x * static_cast<int64_t>(root / 2) >> (60 - zeros - bits)) + 1) >> 1;
 }
 
 }  // namespace
@@ -53,9 +50,8 @@ Norm::Scaling Norm::scaling(const TensorType& input, const Array& gamma, const A
   Scaling result;
   // No deviation exceeds sqrt(count).
   result.fraction_bits =
-      30 - static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1)) + 1) / 2;
+      30 - static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1) | 1) + 1) / 2;
   result.epsilon = std::llround(std::clamp(epsilon * unit * unit, 1.0, 0x1p62));
-  result.mean = fixed_point::multiplier(0x1p16 / static_cast<double>(count));
 
   const Array gammas = to_float(gamma);
   const Array betas = to_float(beta);
@@ -143,12 +139,11 @@ void Norm::evaluate_integer(Inputs inputs, Outputs outputs) const {
     }
     const auto spread =
         static_cast<uint64_t>(__int128{count} * squares - __int128{sum} * sum + factors.epsilon);
-    const int64_t factor = deviation_factor(spread, count, factors.fraction_bits);
-    const int64_t mean = origin * 65536 + fixed_point::shift_rounding(sum * factors.mean.mantissa,
-                                                                      31 - factors.mean.exponent);
+    const int64_t factor = over_root(count, factors.fraction_bits, spread);
+    const int64_t offset = over_root(sum + count * origin, factors.fraction_bits, spread);
     for (const int64_t i : offsets) {
       const size_t c = i % factors.gains.size();
-      const int64_t z = static_cast<int32_t>(codes[i] * factor - (mean * factor >> 16));
+      const int64_t z = static_cast<int32_t>(codes[i] * factor - offset);
       codes[i] = std::clamp(((z * factors.gains[c] >> 32) + factors.biases[c]) >> factors.shift,
                             lowest_value(output.dtype), highest_value(output.dtype));
     }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "compiler/ir/op.h"
-#include "compiler/ops/support/multiplier.h"
 
 namespace thimble {
 
@@ -31,7 +30,6 @@ struct Norm final : Op {
   struct Scaling {
     int fraction_bits = 0;
     int64_t epsilon = 0;  // in codes squared, times count squared
-    Multiplier mean;      // from the sum to the mean with 16 fractional bits
     std::vector<int32_t> gains;
     std::vector<int32_t> biases;
     int shift = 0;

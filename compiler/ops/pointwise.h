@@ -72,16 +72,10 @@ struct Pointwise final : Op {
     bool mirrors = false;
     CodeRange clamp;
   };
-  // TFLite Micro's 16-bit sigmoid or tanh, whose argument is code * multiplier >> shift, rounded.
-  struct WideSigmoid {
-    bool tanh = false;
-    int32_t multiplier = 0;
-    int shift = 0;
-  };
-  // The integer form is the first of these that applies.
-  std::optional<WideSigmoid> wide_sigmoid(const TensorType& input, const TensorType& output) const;
+  // The integer form is the ramp if there is one, else the table for an Int8 input, else the
+  // segments.
   std::optional<Ramp> ramp(const TensorType& input, const TensorType& output) const;
-  // For an Int8 input: the output for each code from -128 up, ramp or not.
+  // The output for each input code from -128 up, ramp or not.
   std::vector<int64_t> table(const TensorType& input, const TensorType& output) const;
   // For fixed_point::interpolate. An Int8 output's codes have 8 fractional bits here, which are
   // then rounded off with ties upward.

@@ -4,7 +4,6 @@
 
 #include "compiler/ops/pointwise.h"
 #include "compiler/ops/support/fixed_point.h"
-#include "compiler/ops/support/tflite_sigmoid.h"
 
 namespace thimble {
 namespace {
@@ -91,28 +90,6 @@ std::optional<int64_t> tflite_code(Function function, int32_t x, const TensorTyp
 
 }  // namespace
 
-std::optional<Pointwise::WideSigmoid> Pointwise::wide_sigmoid(const TensorType& input,
-                                                              const TensorType& output) const {
-  const auto is_power = [](const TensorType& type, int power) {
-    return std::abs(std::log2(type.scale()) - static_cast<float>(power)) < 1e-3F;
-  };
-  const auto is_wide = [](const TensorType& type) {
-    return type.dtype == DType::Int16 && type.zero_point() == 0;
-  };
-  if (!tflite_arithmetic || steps.size() != 1 || !is_wide(input) || !is_wide(output) ||
-      !is_power(output, -15)) {
-    return std::nullopt;
-  }
-  const bool tanh = steps[0].function == Function::Tanh;
-  if (!tanh && steps[0].function != Function::Sigmoid) return std::nullopt;
-  if (is_power(input, -12)) return WideSigmoid{tanh, 3, 0};
-  if (tanh && is_power(input, -11)) return WideSigmoid{tanh, 6, 0};
-  double multiplier = double{input.scale()} * 3 * 0x1p12;
-  int shift = 0;
-  for (; 2 * multiplier <= INT16_MAX && shift < 31; ++shift) multiplier *= 2;
-  return WideSigmoid{tanh, static_cast<int32_t>(std::min(multiplier, 65535.0)), shift};
-}
-
 std::optional<Pointwise::Ramp> Pointwise::ramp(const TensorType& input,
                                                const TensorType& output) const {
   using fixed_point::multiplier;
@@ -188,13 +165,7 @@ void Pointwise::evaluate_integer(Inputs inputs, Outputs outputs) const {
   const TensorType& input = inputs[0].type();
   const TensorType output = outputs[0].type();
   std::vector<int64_t> codes = inputs[0].integers();
-  if (const std::optional<WideSigmoid> form = wide_sigmoid(input, output)) {
-    for (int64_t& code : codes) {
-      const auto x = static_cast<int32_t>(
-          (code * form->multiplier + (int64_t{1} << form->shift >> 1)) >> form->shift);
-      code = form->tanh ? tflite_sigmoid::tanh(x) : tflite_sigmoid::sigmoid(x);
-    }
-  } else if (const std::optional<Ramp> lines = ramp(input, output)) {
+  if (const std::optional<Ramp> lines = ramp(input, output)) {
     for (int64_t& code : codes) {
       code = ramp_code(*lines, code - input.zero_point(), output.zero_point());
     }

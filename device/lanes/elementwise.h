@@ -23,7 +23,7 @@ inline void binary(const Binary& p, const A* a, const B* b, Out* output, Rows ro
 }
 
 struct Pointwise {
-  int32_t row_size;
+  int32_t row_size;  // in what the loop counts
   const void* table;
   Map* loop;
 };

@@ -8,13 +8,12 @@
 
 namespace thimble::lanes {
 
-// A softmax goes through its line three times. An element's index into the table is x + bias, or 0
-// if that is negative or it is masked. For int16, the second pass leaves the exponentials in y.
+// A softmax goes through its line three times, and keeps the exponentials in scratch. An element's
+// index into the table is x + bias, or 0 if that is negative or it is masked.
 using Greatest = int32_t(const void* x, const uint8_t* mask);
-using SumPowers = int32_t(const void* x, const uint8_t* mask, void* y, const void* table,
-                          int32_t bias);
-using Normalize = void(const void* x, const uint8_t* mask, void* y, const void* table, int32_t bias,
-                       int32_t mantissa, int32_t shift);
+using SumPowers = int32_t(const void* x, const uint8_t* mask, void* powers, int32_t bias,
+                          const void* table);
+using Normalize = void(const void* powers, void* y, int32_t mantissa, int32_t shift);
 
 inline const uint8_t* values_of(scalar::NoMask) { return nullptr; }
 inline const uint8_t* values_of(scalar::Mask mask) { return mask.values; }
@@ -29,21 +28,39 @@ struct Probabilities {
   Greatest* greatest;
   SumPowers* sum_powers;
   Normalize* normalize;
+};
+
+template <typename Exponentials>
+struct ProbabilitiesIn {
+  int32_t depth;
+  const Probabilities<Exponentials>& p;
+  void* scratch;
 
   template <typename In, typename Out, typename AnyMask>
   void operator()(const In* x, Out* y, AnyMask any_mask) const {
     const uint8_t* mask = values_of(any_mask);
-    const int32_t bias = top - greatest(x, mask);
-    const int32_t sum = sum_powers(x, mask, y, table, bias);
+    const int32_t sum = p.sum_powers(x, mask, scratch, p.top - p.greatest(x, mask), p.table);
     // A line that is wholly masked sums to zero, and any modest factor will do for it.
-    const Multiplier factor = scale(powers.inverse(sum == 0 ? 1 << 20 : sum));
-    if (sizeof(In) == 1) {
-      normalize(x, mask, y, table, bias, factor.mantissa, 31 - factor.exponent);
-    } else {
-      normalize(y, mask, y, table, bias, factor.mantissa, 30 - factor.exponent);
-    }
+    const Multiplier factor = p.scale(p.powers.inverse(sum == 0 ? 1 << 20 : sum));
+    p.normalize(scratch, y, factor.mantissa, (sizeof(In) == 1 ? 31 : 30) - factor.exponent);
   }
 };
+
+template <typename Exponentials, typename In, typename Out>
+inline void softmax(const scalar::Softmax<Probabilities<Exponentials>>& p, const In* input,
+                    Out* output, void* scratch, Rows rows) {
+  scalar::softmax<ProbabilitiesIn<Exponentials>>({p.lines, {p.line.depth, p.line, scratch}}, input,
+                                                 output, rows);
+}
+
+template <bool kNested, typename Exponentials, typename In, typename Out>
+inline void masked_softmax(const scalar::MaskedSoftmax<Probabilities<Exponentials>>& p,
+                           const In* input, const uint8_t* mask, Out* output, void* scratch,
+                           Rows rows) {
+  scalar::masked_softmax<kNested, ProbabilitiesIn<Exponentials>>(
+      {p.walk, p.mask_line_stride, p.mask_step, {p.line.depth, p.line, scratch}}, input, mask,
+      output, rows);
+}
 
 // Each takes one group, `positions` runs of channels. The first returns the sum.
 using Sums = int32_t(const void* x, uint64_t* squares, int32_t positions);
@@ -80,5 +97,26 @@ struct BlendPixel {
           above * p.x_weight, p.y_weight * left, p.y_weight * p.x_weight);
   }
 };
+
+// Copies adjacent pixels to every `repeats`-th place of the output.
+using Spread = void(const void* input, void* output, int32_t pixels);
+
+// A nearest resize whose width grows by a whole factor.
+struct Upsample {
+  scalar::ResizeShape shape;
+  int32_t repeats;
+  Spread* spread;
+};
+
+template <typename T>
+inline void upsample(const Upsample& p, const T* input, T* output, Rows rows) {
+  const int32_t channels = p.shape.channels;
+  for (int32_t y = rows.begin; y < rows.end; ++y, output += p.shape.output_width * channels) {
+    for (int32_t i = 0; i < p.repeats; ++i) {
+      p.spread(input + p.shape.rows[y] * p.shape.input_width * channels, output + i * channels,
+               p.shape.input_width);
+    }
+  }
+}
 
 }  // namespace thimble::lanes

@@ -9,6 +9,39 @@ namespace thimble::scalar {
 // Of a value that is not zero.
 inline int32_t leading_zeros(uint32_t x) { return __builtin_clz(x); }
 
+// a * b >> 32.
+inline uint32_t multiply_top(uint32_t a, uint32_t b) {
+#if defined(__thumb__) && !defined(__thumb2__)
+  const uint32_t first = (a >> 16) * (b & 0xFFFF) + ((a & 0xFFFF) * (b & 0xFFFF) >> 16);
+  const uint32_t second = (a & 0xFFFF) * (b >> 16) + (first & 0xFFFF);
+  return (a >> 16) * (b >> 16) + (first >> 16) + (second >> 16);
+#else
+  return static_cast<uint32_t>(uint64_t{a} * b >> 32);
+#endif
+}
+
+inline int32_t multiply_top_signed(int32_t a, int32_t b) {
+#if defined(__thumb__) && !defined(__thumb2__)
+  const uint32_t low = static_cast<uint32_t>(a & 0xFFFF) * static_cast<uint32_t>(b & 0xFFFF);
+  const int32_t first = (a >> 16) * (b & 0xFFFF) + static_cast<int32_t>(low >> 16);
+  const int32_t second = (a & 0xFFFF) * (b >> 16) + (first & 0xFFFF);
+  return (a >> 16) * (b >> 16) + (first >> 16) + (second >> 16);
+#else
+  return static_cast<int32_t>(int64_t{a} * b >> 32);
+#endif
+}
+
+// multiply_high(a, b), where 2 * b fits: one instruction with the DSP extension.
+inline int32_t multiply_high_by_half(int32_t a, int32_t b) {
+#if defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
+  int32_t product;
+  __asm__("smmulr %0, %1, %2" : "=r"(product) : "r"(a), "r"(2 * b));
+  return product;
+#else
+  return multiply_high(a, b);
+#endif
+}
+
 inline int32_t shift_left_saturating(int32_t x, int32_t shift) {
   const auto shifted = static_cast<int32_t>(static_cast<uint32_t>(x) << shift);
   return shifted >> shift == x ? shifted : (x >> 31) ^ INT32_MAX;
@@ -37,10 +70,11 @@ inline int32_t divide_rounding(int32_t x, int32_t divisor) {
 
 // 1 / x for x in [1, 2), unsigned Q1.31, to Q0.31: three Newton steps from 48/17 - 16/17 x.
 inline int32_t reciprocal_of_normal(uint32_t x) {
-  const auto half = static_cast<int32_t>(x >> 1);
-  int32_t twice = 1515870810 + multiply_high(half, -1010580540);  // Q2.29
+  const int32_t below_one = static_cast<int32_t>(x >> 1) + INT32_MIN;  // x / 2 - 1
+  const auto times_half = [&](int32_t y) { return y + multiply_high_by_half(y, below_one); };
+  int32_t twice = 1515870810 + times_half(-1010580540);  // Q2.29
   for (int step = 0; step < 3; ++step) {
-    twice += 4 * multiply_high(twice, (1 << 29) - multiply_high(half, twice));
+    twice += 4 * multiply_high_by_half(twice, (1 << 29) - times_half(twice));
   }
   return twice < 1 << 30 ? 2 * twice : INT32_MAX;
 }

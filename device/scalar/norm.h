@@ -36,34 +36,34 @@ struct Moments {
   int32_t origin;
   int32_t fraction_bits;
   int64_t epsilon;
-  Multiplier to_mean;
 
   // From the sums of the codes and of their squares.
   Deviation deviation(int32_t sum, uint64_t squares) const {
-    int64_t mean = int64_t{origin} * 65536;
-    if (centres) {
-      mean = shift_right_rounding_wide(int64_t{sum} * to_mean.mantissa, 31 - to_mean.exponent);
-    } else {
+    int64_t square_of_sum = int64_t{sum} * sum;
+    if (!centres) {
       squares += static_cast<uint64_t>(origin * (int64_t{count} * origin - 2 * int64_t{sum}));
-      sum = 0;
+      square_of_sum = 0;
+      sum = count * origin;
     }
-    const uint64_t spread = static_cast<uint32_t>(count) * squares -
-                            static_cast<uint64_t>(int64_t{sum} * sum - epsilon);
+    const uint64_t spread =
+        static_cast<uint32_t>(count) * squares - static_cast<uint64_t>(square_of_sum - epsilon);
 
     // 1 / sqrt(u) in Q2.30, for u in [1/4, 1): three Newton steps from 2.13 - 1.215 u.
-    const auto high = [](uint32_t a, uint32_t b) {
-      return static_cast<uint32_t>(uint64_t{a} * b >> 32);
+    const auto top = static_cast<uint32_t>(spread >> 32);
+    const auto bottom = static_cast<uint32_t>(spread);
+    const uint32_t leading = top != 0 ? top : bottom;
+    const int32_t zeros = leading_zeros(leading) & 30;
+    const uint32_t u = leading << zeros | (top != 0 ? bottom >> 1 >> (31 - zeros) : 0);
+    uint32_t root = 0x8851EB85 - multiply_top(u, 0x4DC28F5C);
+    for (int step = 0; step < 3; ++step) {
+      root = 8 * multiply_top(root, (3 << 28) - multiply_top(u, multiply_top(root, root)));
+    }
+    const int32_t shift = (top != 0 ? 60 : 44) - zeros / 2 - fraction_bits;
+    const auto over_root = [&](int32_t x) {
+      return static_cast<uint32_t>(((int64_t{x} * static_cast<int32_t>(root / 2) >> shift) + 1) >>
+                                   1);
     };
-    const int32_t pairs = __builtin_clzll(spread) / 2;
-    const auto u = static_cast<uint32_t>(spread << (2 * pairs) >> 32);
-    uint32_t root = 0x8851EB85 - high(u, 0x4DC28F5C);
-    for (int step = 0; step < 3; ++step)
-      root = 8 * high(root, (3 << 28) - high(u, high(root, root)));
-
-    const uint64_t halves =
-        uint64_t{root} * static_cast<uint32_t>(count) >> (61 - pairs - fraction_bits);
-    const auto factor = static_cast<int32_t>(min<uint64_t>((halves + 1) >> 1, INT32_MAX));
-    return {static_cast<uint32_t>(factor), static_cast<uint32_t>(mean * factor >> 16)};
+    return {over_root(count), over_root(sum)};
   }
 };
 
@@ -86,8 +86,7 @@ struct IntegerNorm {
     shape.for_each([&](int32_t i, int32_t c) {
       const auto z =
           static_cast<int32_t>(static_cast<uint32_t>(x[i]) * deviation.factor - deviation.offset);
-      const int32_t value =
-          static_cast<int32_t>(int64_t{z} * gains[first + c] >> 32) + biases[first + c];
+      const int32_t value = multiply_top_signed(z, gains[first + c]) + biases[first + c];
       y[i] = static_cast<Out>(clamp(value >> shift, -kHighest - 1, kHighest));
     });
   }

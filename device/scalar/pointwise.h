@@ -23,28 +23,6 @@ struct Segments {
   }
 };
 
-// TFLite Micro's 16-bit sigmoid and tanh, which are one curve.
-template <bool kTanh>
-struct WideSigmoid {
-  const int32_t* curve;  // 2^16 * sigmoid(i / 24)
-  int32_t multiplier;
-  int32_t shift;
-
-  int32_t operator()(int32_t code) const {
-    constexpr int32_t kBits = kTanh ? 8 : 9;
-    const int32_t x =
-        (code * multiplier + static_cast<int32_t>(uint32_t{1} << shift >> 1)) >> shift;
-    const int32_t position = x < 0 ? -x : x;
-    int32_t magnitude = kTanh ? INT16_MAX : INT16_MAX - (1 << 14);
-    if (const int32_t i = position >> kBits; i < 255) {
-      const int32_t height =
-          ((curve[i] - (1 << 15)) << kBits) + (position - (i << kBits)) * (curve[i + 1] - curve[i]);
-      magnitude = shift_right_rounding(height, kTanh ? 8 : 10);
-    }
-    return (kTanh ? 0 : 1 << 14) + (x < 0 ? -magnitude : magnitude);
-  }
-};
-
 // Two half-lines that meet at zero.
 struct Ramp {
   int32_t zero_point;

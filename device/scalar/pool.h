@@ -79,7 +79,8 @@ struct MaxPixel {
   template <typename T>
   void operator()(const Patch<T> patch, T* output, int32_t channels) const {
     for (int32_t c = 0; c < channels; ++c) {
-      output[c] = static_cast<T>(min(patch.gather(lowest, c, max<Total>), highest));
+      const Total greatest = patch.gather(lowest, c, [](Total a, Total b) { return max(a, b); });
+      output[c] = static_cast<T>(min(greatest, highest));
     }
   }
 };
@@ -155,8 +156,8 @@ struct PoolShape {
     return {empty ? input : input + pixel * channels,
             empty ? 0 : down.taps,
             across.taps,
-            y.dilation * x.input * channels,
-            x.dilation * channels,
+            min(y.dilation, y.input) * x.input * channels,
+            min(x.dilation, x.input) * channels,
             down.counted * across.counted};
   }
 };

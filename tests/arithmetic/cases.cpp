@@ -124,11 +124,20 @@ std::vector<TestLayer> edge_layers(Random& random) {
   std::vector<TestLayer> layers;
   add_extreme_scales(random, layers);
   add_large_shapes(random, layers);
-  for (const Function function : {Function::Sigmoid, Function::Tanh}) {
-    Pointwise op = Pointwise::of(function);
-    op.tflite_arithmetic = true;
-    layers.push_back(typed_layer(random, op, {coded(DType::Int16, {300}, 4e-4F)},
-                                 coded(DType::Int16, {300}, 0x1p-15F)));
+  // A constant with few channels, on either side.
+  for (const bool first : {false, true}) {
+    Binary op;
+    op.kind = first ? Binary::Kind::Sub : Binary::Kind::Mul;
+    std::vector<Operand> operands{{random.activations({1, 3, 20, 3})},
+                                  {random.activations({3}), true}};
+    if (first) std::swap(operands[0], operands[1]);
+    layers.push_back(make_layer(make_op(op), operands));
+  }
+  for (const DType dtype : {DType::Int8, DType::Int16}) {
+    Resize op;
+    op.height = 7;
+    op.width = dtype == DType::Int8 ? 8 : 12;
+    layers.push_back(make_layer(make_op(op), {{random.activations({1, 3, 4, 19}, dtype)}}));
   }
   // A sum with ties on both sides of zero, which has no linear form.
   const TensorType half = coded(DType::Int8, {200}, 0.5F, 3);

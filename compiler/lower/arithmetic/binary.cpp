@@ -74,8 +74,10 @@ Lowering lower_portable_binary(const Layer& layer) {
 // The body of a lanes::Map for quantized operands.
 class BinaryBody {
  public:
-  explicit BinaryBody(const Layer& layer)
-      : op_(layer.op<Binary>()),
+  // With `swapped`, the routine gets b first.
+  BinaryBody(const Layer& layer, bool swapped)
+      : swapped_(swapped),
+        op_(layer.op<Binary>()),
         types_{layer.input(0), layer.input(1)},
         output_(layer.output()),
         clamp_(op_.limits(output_)),
@@ -84,8 +86,8 @@ class BinaryBody {
 
   void operator()(lanes::Lanes& code) const {
     using enum lanes::Operation;
-    const lanes::Operand a = code.load(kLeft, 0);
-    const lanes::Operand b = code.load(kRight, 2);
+    const lanes::Operand a = code.load(kLeft, swapped_ ? 2 : 0);
+    const lanes::Operand b = code.load(kRight, swapped_ ? 0 : 2);
     if (op_.role(0) == InputRole::Shared) {
       code.compute(op_.kind == Binary::Kind::Minimum ? Minimum : Maximum, kLeft, a, b);
       return code.store(kOutput, kLeft, 0, clamp_);
@@ -141,6 +143,7 @@ class BinaryBody {
     code.store(kOutput, kLeft, 0, clamp_);
   }
 
+  bool swapped_;
   const Binary& op_;
   std::array<TensorType, 2> types_;
   const TensorType& output_;
@@ -163,12 +166,51 @@ Kernel map_kernel(const Layer& layer, const Broadcast& loops, int depth, const l
                    .cycles_per_call = loop.cycles_per_call + 40});
 }
 
+// A constant with a few channels, such as the mean of an image's three, makes runs too short for
+// vectors. How many times over to store it, if input `side` is such a one.
+int64_t tile_repeats(const Layer& layer, const Broadcast& loops, int side) {
+  constexpr int64_t kLongestTile = 96;
+  const int64_t channels = loops.inner().extent;
+  if (!layer.constant(side) || loops.rank() != 2 || layer.input(side).elements() != channels ||
+      loops.inner().strides.at(side) == 0 ||
+      layer.input(1 - side).elements() != layer.output().elements()) {
+    return 1;
+  }
+  int64_t repeats = std::max<int64_t>(kLongestTile / channels, 1);
+  while (loops.inner(1).extent % repeats != 0) --repeats;
+  return repeats;
+}
+
+Kernel tiled_kernel(const Layer& layer, const Broadcast& loops, int side, int64_t repeats,
+                    InstructionSet set, int lane_bits) {
+  const int64_t channels = loops.inner().extent;
+  const int64_t length = repeats * channels;
+  const Shape shape{repeats, channels};
+  const Array tile =
+      gathered(layer.constant(side).value(), shape, strided_offsets(shape, Shape{0, 1}));
+  const lanes::Loop loop =
+      lanes::write_loop(set,
+                        {.streams = {{layer.input(1 - side).dtype, true, length},
+                                     {layer.output().dtype, true, length},
+                                     {tile.dtype()}},
+                         .length = length,
+                         .lane_bits = lane_bits},
+                        BinaryBody(layer, side == 0));
+  return in_order(layer, {.header = "lanes/elementwise.h",
+                          .function = "lanes::pointwise",
+                          .params_type = "lanes::Pointwise",
+                          .params = {{"row_size", loops.inner(1).extent / repeats},
+                                     {"table", tile},
+                                     {"loop", loop.routine("binary", "Map")}},
+                          .inputs = {1 - side},
+                          .cycles = loop.cycles(layer.output().elements() / length),
+                          .cycles_per_call = loop.cycles_per_call + 30});
+}
+
 Lowering lower_tuned_binary(const Layer& layer, InstructionSet set) {
   const auto& op = layer.op<Binary>();
   const TensorType& output = layer.output();
-  if (!output.is_quantized() || op.kind == Binary::Kind::Div) {
-    return Refusal{"takes neither a division nor int32"};
-  }
+  if (op.kind == Binary::Kind::Div) return Refusal{"takes no division"};
   const Broadcast loops(layer.input(0).shape, layer.input(1).shape);
   const int depth = std::min(loops.rank(), 2);
   const auto stream = [&](int side) {
@@ -179,9 +221,12 @@ Lowering lower_tuned_binary(const Layer& layer, InstructionSet set) {
       .streams = {stream(0), {output.dtype, true, loops.inner().extent}, stream(1)}};
   if (depth == 2) shape.length = loops.inner().extent;
   if (op.role(0) == InputRole::Shared) shape.lane_bits = lanes::bits_of(output.dtype);
-  const lanes::Loop loop = lanes::write_loop(set, shape, BinaryBody(layer));
-
-  return map_kernel(layer, loops, depth, loop);
+  for (const int side : {0, 1}) {
+    if (const int64_t repeats = tile_repeats(layer, loops, side); repeats > 1) {
+      return tiled_kernel(layer, loops, side, repeats, set, shape.lane_bits);
+    }
+  }
+  return map_kernel(layer, loops, depth, lanes::write_loop(set, shape, BinaryBody(layer, false)));
 }
 
 Lowering lower_armv6m_binary(const Layer& layer) {

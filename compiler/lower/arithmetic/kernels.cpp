@@ -3,6 +3,18 @@
 
 namespace thimble {
 
+namespace {
+
+bool has_narrow_codes(const Layer& layer) {
+  const auto is_wide = [](const TensorType& type) {
+    return type.is_quantized() && byte_size(type.dtype) > 2;
+  };
+  return layer.output().is_quantized() && !is_wide(layer.output()) &&
+         std::ranges::none_of(layer.graph.types(layer.node.inputs), is_wide);
+}
+
+}  // namespace
+
 KernelList arithmetic::with_tuned(const KernelDescriptor& portable, const std::string& accepts,
                                   TunedLowering lower) {
   const std::string stem = portable.name.substr(portable.name.find('.'));
@@ -12,7 +24,10 @@ KernelList arithmetic::with_tuned(const KernelDescriptor& portable, const std::s
                     .ops = portable.ops,
                     .set = set,
                     .accepts = accepts,
-                    .lower = [=](const Layer& layer) { return lower(layer, set); }});
+                    .lower = [=](const Layer& layer) -> Lowering {
+                      if (!has_narrow_codes(layer)) return Refusal{"needs int8 or int16 codes"};
+                      return lower(layer, set);
+                    }});
   }
   return list;
 }

@@ -2,7 +2,6 @@
 
 #include "compiler/lower/arithmetic/families.h"
 #include "compiler/lower/arithmetic/lanes/loop.h"
-#include "compiler/lower/fields.h"
 
 namespace thimble::arithmetic {
 namespace {
@@ -24,8 +23,7 @@ Fields moments_fields(const Layer& layer, const Norm::Scaling& scaling) {
           {"centres", op.kind != Norm::Kind::Rms},
           {"origin", layer.input().zero_point()},
           {"fraction_bits", scaling.fraction_bits},
-          {"epsilon", scaling.epsilon},
-          {"to_mean", multiplier_fields(scaling.mean)}};
+          {"epsilon", scaling.epsilon}};
 }
 
 // The loop over groups, around a struct that normalizes one.

@@ -6,7 +6,6 @@
 #include "compiler/lower/arithmetic/lanes/loop.h"
 #include "compiler/lower/arithmetic/reduction.h"
 #include "compiler/lower/fields.h"
-#include "compiler/ops/support/tflite_sigmoid.h"
 
 namespace thimble::arithmetic {
 namespace {
@@ -19,13 +18,6 @@ Policy portable_function(const Layer& layer) {
     return {fmt::format("Table<{}>", c_type(output.dtype)),
             {{"results", Array::from_integers({output.dtype, {256}}, op.table(input, output))}},
             12};
-  }
-  if (const auto form = op.wide_sigmoid(input, output)) {
-    return {fmt::format("WideSigmoid<{}>", form->tanh),
-            {{"curve", table(tflite_sigmoid::table())},
-             {"multiplier", form->multiplier},
-             {"shift", form->shift}},
-            30};
   }
   if (const auto ramp = op.ramp(input, output)) {
     return {"Ramp",
@@ -108,7 +100,6 @@ Lowering lower_tuned_pointwise(const Layer& layer, InstructionSet set) {
   const auto& op = layer.op<Pointwise>();
   const TensorType& input = layer.input();
   const TensorType& output = layer.output();
-  if (op.wide_sigmoid(input, output)) return Refusal{"lacks TFLite's 16-bit sigmoid and tanh"};
   const auto ramp = op.ramp(input, output);
   const lanes::Temp x{0};
   lanes::LoopShape shape{.streams = {{input.dtype}, {output.dtype}}, .other_arguments = 1};

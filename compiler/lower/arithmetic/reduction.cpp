@@ -59,7 +59,8 @@ Reduction axis_reduction(const Layer& layer) {
 }  // namespace
 
 int64_t largest_sum(const TensorType& input, int64_t count) {
-  return count * (-lowest_value(input.dtype) + std::abs(input.zero_point()));
+  return std::min<int64_t>(count, INT32_MAX) *
+         (-lowest_value(input.dtype) + std::abs(input.zero_point()));
 }
 
 std::variant<Reduction, Refusal> as_reduction(const Layer& layer) {

@@ -48,11 +48,39 @@ Kernel lower_portable_resize(const Layer& layer) {
   return kernel;
 }
 
+Lowering lower_upsample(const Layer& layer, InstructionSet set) {
+  const TensorType& input = layer.input();
+  const int64_t channels = input.shape[3];
+  const int64_t repeats = layer.output().shape[2] / input.shape[2];
+  const std::vector<int32_t> sources = ResizeAxis(layer, 2).sources;
+  bool regular = layer.output().shape[2] % input.shape[2] == 0;
+  for (int64_t x = 0; regular && x < std::ssize(sources); ++x) regular = sources[x] == x / repeats;
+  if (!regular) return Refusal{"needs a width that grows by a whole factor"};
+
+  const lanes::LoopShape shape{
+      .streams = {{input.dtype, true, channels}, {input.dtype, true, repeats * channels}},
+      .length = channels,
+      .lane_bits = lanes::bits_of(input.dtype)};
+  const lanes::Loop loop = lanes::write_loop(set, shape, [](lanes::Lanes& code) {
+    code.load({0}, 0);
+    code.store(1, {0});
+  });
+  Kernel kernel = lower_portable_resize(layer);
+  kernel.header = "lanes/lines.h";
+  kernel.function = "lanes::upsample";
+  kernel.params_type = "lanes::Upsample";
+  kernel.params.back().value = Expression{"nullptr"};  // the columns
+  kernel.params = {
+      {"shape", kernel.params}, {"repeats", repeats}, {"spread", loop.routine("spread", "Spread")}};
+  kernel.cycles = for_each_element(
+      layer.output(), loop.cycles(input.shape[2]) / static_cast<double>(input.shape[2] * channels));
+  return kernel;
+}
+
 Lowering lower_tuned_resize(const Layer& layer, InstructionSet set) {
   const TensorType& output = layer.output();
-  if (layer.op<Resize>().kind != Resize::Kind::Bilinear || output.dtype != DType::Int8) {
-    return Refusal{"is for bilinear resizing of int8"};
-  }
+  if (layer.op<Resize>().kind == Resize::Kind::Nearest) return lower_upsample(layer, set);
+  if (output.dtype != DType::Int8) return Refusal{"interpolates only int8"};
   const lanes::LoopShape shape{.streams = std::vector<lanes::Stream>(5),
                                .other_arguments = 4,
                                .length = output.shape[3],
@@ -85,7 +113,7 @@ KernelList resize_kernels() {
                      .accepts = "nearest or bilinear; int8, int16 or float",
                      .lower = lower_portable_resize,
                      .takes_float = true},
-                    "bilinear; int8", lower_tuned_resize);
+                    "bilinear, of int8; nearest, by a whole factor across", lower_tuned_resize);
 }
 
 }  // namespace thimble::arithmetic

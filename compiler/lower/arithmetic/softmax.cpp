@@ -73,14 +73,14 @@ Kernel softmax_kernel(const Layer& layer, std::string header, const Policy& line
   const TensorType& output = layer.output();
   Kernel kernel{
       .header = std::move(header),
-      .function = "scalar::softmax",
+      .function = line.scope + "::softmax",
       .params_type = line.inside("scalar::Softmax"),
       .params = {{"lines", row_size(output) / output.shape.back()}, {"line", line.fields}},
       .cycles =
           for_each_element(output, line.cycles + 120 / static_cast<double>(output.shape.back()))};
   if (layer.node.inputs.size() > 1) {
     const Broadcast loops(output.shape, layer.input(1).shape, true);
-    kernel.function = fmt::format("scalar::masked_softmax<{}>", loops.rank() > 1);
+    kernel.function = fmt::format("{}::masked_softmax<{}>", line.scope, loops.rank() > 1);
     kernel.params_type = line.inside("scalar::MaskedSoftmax");
     kernel.params = {{"walk", loops.walk(1)},
                      {"mask_line_stride", loops.inner().strides[1]},
@@ -123,7 +123,7 @@ class SoftmaxPasses {
   lanes::Loop sum_powers() const {
     return write(3, 2, 32, [&](lanes::Lanes& code) {
       const lanes::Temp power = exponential(code);
-      if (wide_) code.store(kOutput, power);
+      code.store(kPowers, power);
       if (!wide_)
         code.compute(lanes::Operation::ShiftRightRounding, power, power, scaling_.sum_bits);
       code.gather(lanes::Total::Sum, power);
@@ -131,25 +131,28 @@ class SoftmaxPasses {
   }
 
   lanes::Loop normalize() const {
-    return write(3, 4, 32, [&](lanes::Lanes& code) {
+    const lanes::LoopShape shape{{{DType::Int32}, {output_.dtype}}, 2, input_.shape.back(), true};
+    return lanes::write_loop(set_, shape, [&](lanes::Lanes& code) {
       using enum lanes::Operation;
-      if (wide_) code.load(kX, kInput);
-      const lanes::Temp power = wide_ ? kX : exponential(code);
-      code.compute(wide_ ? Multiply : MultiplyHigh, power, power, lanes::argument(kMantissa));
-      code.compute(ShiftRightRounding, power, power, lanes::argument(kShift));
-      code.plus(power, power, output_.zero_point());
-      code.store(kOutput, power, 0, lanes::whole_range(output_.dtype));
+      code.load(kX, 0);
+      code.compute(wide_ ? Multiply : MultiplyHigh, kX, kX, lanes::argument(2));
+      code.compute(ShiftRightRounding, kX, kX, lanes::argument(3));
+      code.plus(kX, kX, output_.zero_point());
+      const CodeRange range = lanes::whole_range(output_.dtype);
+      if (set_ != InstructionSet::Helium) return code.store(1, kX, 0, range);
+      code.compute(Minimum, kX, kX, range.highest);
+      code.store(1, kX);
     });
   }
 
  private:
-  enum Argument : uint8_t { kInput, kMask, kOutput, kPowers, kBias, kMantissa, kShift };
+  enum Argument : uint8_t { kInput, kMask, kPowers, kBias, kTable };
   static constexpr lanes::Temp kX{0};
   static constexpr lanes::Temp kOther{1};
 
   lanes::Loop write(int streams, int others, int lane_bits, const lanes::Body& body) const {
     lanes::LoopShape shape{
-        {{input_.dtype}, mask_, {output_.dtype}}, others, input_.shape.back(), true, lane_bits};
+        {{input_.dtype}, mask_, {DType::Int32}}, others, input_.shape.back(), true, lane_bits};
     shape.streams.resize(streams);
     return lanes::write_loop(set_, shape, body);
   }
@@ -167,10 +170,10 @@ class SoftmaxPasses {
     code.compute(PositivePart, kX, kX);
     if (masked_) code.compute(Multiply, kX, kX, mask);
     if (!wide_) {
-      code.look_up(kOther, kPowers, DType::Int32, kX);
+      code.look_up(kOther, kTable, DType::Int32, kX);
       return kOther;
     }
-    code.interpolate(kX, kPowers);
+    code.interpolate(kX, kTable);
     if (masked_) code.compute(Multiply, kX, kX, mask);
     return kX;
   }
@@ -190,8 +193,6 @@ Lowering lower_tuned_softmax(const Layer& layer, InstructionSet set) {
   const bool wide = input.dtype == DType::Int16;
   if (layer.op<Softmax>().log) return Refusal{"takes no logarithm"};
   if (depth >= 4096) return Refusal{"needs lines of fewer than 4096 elements"};
-  if (wide && layer.output().dtype != DType::Int16)
-    return Refusal{"needs an int16 output for an int16 input"};
   const Softmax::Scaling scaling = layer.op<Softmax>().scaling(input, layer.output());
   if (scaling.output.exponent < 1) return Refusal{"needs an output scale of at most 1"};
 
@@ -204,7 +205,7 @@ Lowering lower_tuned_softmax(const Layer& layer, InstructionSet set) {
   const lanes::Loop greatest = passes.greatest();
   const lanes::Loop sum = passes.sum_powers();
   const lanes::Loop normalize = passes.normalize();
-  return softmax_kernel(
+  Kernel kernel = softmax_kernel(
       layer, "lanes/lines.h",
       {powers.inside("Probabilities"),
        {{"depth", depth},
@@ -217,6 +218,8 @@ Lowering lower_tuned_softmax(const Layer& layer, InstructionSet set) {
         {"normalize", normalize.routine("normalize", "Normalize")}},
        (greatest.cycles() + sum.cycles() + normalize.cycles()) / static_cast<double>(depth),
        "lanes"});
+  kernel.scratch_bytes = 4 * depth;
+  return kernel;
 }
 
 }  // namespace
