@@ -4,7 +4,7 @@
 // written for the layer computes one output row straight from the input, a few neighbouring pixels
 // of one channel at a time, so that each input that it loads serves several taps.
 
-#include "padding.h"
+#include "../copy.h"
 
 namespace thimble::armv6m {
 
@@ -16,6 +16,17 @@ struct WindowRow {
 };
 
 using DepthwiseRow = void(const int8_t* weights, void* output, const WindowRow* rows);
+
+// Fills whole words, of which there is at least one.
+inline void fill_words(void* to, uint32_t word, int32_t count) {
+  using Word [[gnu::may_alias]] = uint32_t;
+  auto* at = static_cast<Word*>(to);
+  Word* const end = at + count;
+  do {
+    hide_from_optimizer(at);
+    *at++ = word;
+  } while (at != end);
+}
 
 struct Depthwise {
   int32_t input_height;
@@ -60,42 +71,49 @@ struct Depthwise1d {
   int32_t span;
   int32_t stride;
   int32_t pad;
-  int32_t input_channels;
-  int32_t output_channels;
-  int32_t zero_point;
+  int32_t input_pixel_bytes;
+  int32_t output_pixel_bytes;
+  int32_t padding_word;
   int32_t group_pixels;
   const int8_t* weights;
   DepthwiseRow* group;
   DepthwiseRow* single;
 };
 
-// Inputs that run into the padding are put together with it in the scratch.
-template <typename T>
-inline void pad_pixels(const Depthwise1d& p, const T* input, int32_t first, Rows pixels, T* to) {
-  const auto zero_point = static_cast<T>(p.zero_point);
-  for (int32_t x = pixels.begin; x < pixels.end; ++x, to += p.input_channels) {
-    const bool real = x >= 0 && x < p.input_length;
-    copy_or_repeat(real ? input + (x - first) * p.input_channels : &zero_point, real, to,
-                   p.input_channels);
+// Puts pixels that run into the padding together with it in the scratch, and returns their address.
+inline const void* pad_pixels(const Depthwise1d& p, const int8_t* input, int32_t first, Rows pixels,
+                              void* scratch) {
+  const int32_t bytes = p.input_pixel_bytes;
+  fill_words(scratch, static_cast<uint32_t>(p.padding_word),
+             ((pixels.end - pixels.begin) * bytes + 6) / 4);
+  // Aligned as the pixels would be, so that they are copied in words.
+  auto* to = static_cast<int8_t*>(scratch) +
+             ((reinterpret_cast<uintptr_t>(input) + (pixels.begin - first) * bytes) & 3);
+  const int32_t begin = max<int32_t>(pixels.begin, 0);
+  const int32_t end = min(pixels.end, p.input_length);
+  if (begin < end) {
+    copy_down(to + (begin - pixels.begin) * bytes, input + (begin - first) * bytes,
+              (end - begin) * bytes);
   }
+  return to;
 }
 
-template <typename T>
-inline void depthwise1d(const Depthwise1d& p, const T* input, T* output, void* scratch, Rows rows) {
+inline void depthwise1d(const Depthwise1d& p, const void* input, void* output, void* scratch,
+                        Rows rows) {
   const int32_t first = max<int32_t>(rows.begin * p.stride - p.pad, 0);
+  const auto* from = static_cast<const int8_t*>(input);
+  auto* to = static_cast<int8_t*>(output);
   for (int32_t row = rows.begin; row < rows.end;) {
     const int32_t pixels = rows.end - row >= p.group_pixels ? p.group_pixels : 1;
     const int32_t begin = row * p.stride - p.pad;
     const int32_t end = begin + (pixels - 1) * p.stride + p.span;
-    WindowRow window = {scratch, -1};
-    if (begin >= 0 && end <= p.input_length) {
-      window.input = input + (begin - first) * p.input_channels;
-    } else {
-      pad_pixels(p, input, first, {begin, end}, static_cast<T*>(scratch));
-    }
-    (pixels == 1 ? p.single : p.group)(p.weights, output, &window);
+    const bool inside = begin >= 0 && end <= p.input_length;
+    const WindowRow window = {inside ? from + (begin - first) * p.input_pixel_bytes
+                                     : pad_pixels(p, from, first, {begin, end}, scratch),
+                              -1};
+    (pixels == 1 ? p.single : p.group)(p.weights, to, &window);
     row += pixels;
-    output += pixels * p.output_channels;
+    to += pixels * p.output_pixel_bytes;
   }
 }
 

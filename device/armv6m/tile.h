@@ -3,7 +3,7 @@
 // Armv6-M's tile: two inputs to a word, and the words of four pixels interleaved, so that one
 // load-multiple brings several of them.
 
-#include "padding.h"
+#include "../copy.h"
 #include "strips.h"
 
 namespace thimble::armv6m {
@@ -27,9 +27,11 @@ inline void pad_piece(const StripConv<PairTile>& p, const int8_t* input, int32_t
   const auto zero_point = static_cast<int8_t>(p.zero_point);
   for (const int32_t end = x + p.tile.piece_taps; x < end; ++x) {
     const bool real = inside && x >= 0 && x < p.x.input;
-    copy_or_repeat(real ? input + (row + x * p.input_channels) : &zero_point, real, to,
-                   p.group_inputs);
-    to += p.group_inputs;
+    const int8_t* from = real ? input + (row + x * p.input_channels) : &zero_point;
+    for (int8_t* const stop = to + p.group_inputs; to != stop; from += real ? 1 : 0) {
+      hide_from_optimizer(to);
+      *to++ = *from;
+    }
   }
 }
 

@@ -111,6 +111,19 @@ ThumbLayers thumb_conv_layers(bool wide) {
     layers.push_back(varied_conv(random, {input, 9, same_window(input, 3, 1)}, wide));
   }
   layers.push_back(linear_layer(random, {3, 2100}, 5));
+  for (const int64_t channels : {4, 13}) {
+    layers.push_back(conv_layer(
+        random, {.input = {1, 1, 3, 2500}, .output_channels = channels, .tiny_values = true}));
+  }
+  // Weights of -128.
+  for (const int64_t depth : {5, 30, 64, 150}) {
+    TestLayer layer = linear_layer(random, {random.pick({1, 4, 5}), depth}, random.integer(12, 19),
+                                   random_clamp(random));
+    edit_integers(layer.graph[layer.graph.nodes[0].inputs[1]], [&](std::vector<int64_t>& values) {
+      for (int64_t& value : values) value = random.chance(0.2F) ? -128 : value;
+    });
+    layers.push_back(layer);
+  }
   layers.push_back(linear_layer(random, {5, 3}, 4101));
   return layers;
 }
@@ -145,8 +158,8 @@ ThumbLayers thumb_depthwise_1d_layers(bool wide) {
   ThumbLayers layers;
   for (const int64_t size : {1, 2, 3, 3, 4, 5, 7, 10, 11, 15, 29}) {
     for (const bool padded : {false, true}) {
-      const Shape input{1, size + random.integer(0, 40), 1, random.integer(1, 40)};
-      const WindowAxis axis{size, random.pick({1, 1, 2, 3})};
+      const WindowAxis axis{size, random.pick({1, 1, 2, 3}), size < 8 ? random.pick({1, 2, 3}) : 1};
+      const Shape input{1, axis.span() + random.integer(0, 40), 1, random.integer(1, 40)};
       const Window window{padded ? axis.padded_same(input[1]) : axis, {}};
       layers.push_back(
           varied_conv(random, {input, input[3] * random.pick({1, 1, 2}), window, input[3]}, wide));
@@ -237,6 +250,31 @@ TEST(DspMatrix, FittedLinesAreExactForEverySum) {
     }
   }
   EXPECT_EQ(fitted, kCases);
+}
+
+// Every third layer of each kind, from the one at `first`.
+ThumbLayers thumb_sample(bool wide, size_t first) {
+  ThumbLayers sample;
+  for (const auto& make : {thumb_conv_layers, thumb_depthwise_layers, thumb_depthwise_1d_layers,
+                           thumb_transposed_layers, thumb_matmul_layers}) {
+    const ThumbLayers layers = make(wide);
+    for (size_t i = first; i < layers.size(); i += 3) sample.push_back(layers[i]);
+  }
+  return sample;
+}
+
+// These cores get their instructions in another order.
+TEST(DspMatrix, OnOverlappingPipelinesWithClangAndInterrupts) {
+  check_kernels("cortex-m7", thumb_sample(true, 0),
+                {.prefix = "dsp.", .simulator = {.compiler = "clang", .interrupts = true}});
+  check_kernels("cortex-m33", thumb_sample(true, 1),
+                {.prefix = "dsp.", .simulator = {.flags = {"-O3", "-flto"}}});
+}
+
+TEST(Armv6mMatrix, WithClangAndInterrupts) {
+  check_kernels("cortex-m23", thumb_sample(false, 2),
+                {.prefix = "armv6m.",
+                 .simulator = {.compiler = "clang", .flags = {"-O0"}, .interrupts = true}});
 }
 
 TEST(DspMatrix, BatchMatmul) {

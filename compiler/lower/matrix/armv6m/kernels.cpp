@@ -23,7 +23,7 @@ KernelList armv6m_kernels() {
       {.name = "armv6m.depthwise_1d",
        .ops = {"conv2d"},
        .set = InstructionSet::Armv6M,
-       .accepts = "one-dimensional depthwise without dilation, up to 128 taps; int8",
+       .accepts = "one-dimensional depthwise, up to 128 taps; int8",
        .lower = armv6m::lower_depthwise_1d},
       {.name = "armv6m.transposed_conv",
        .ops = {"transposed_conv2d"},

@@ -8,13 +8,14 @@
 namespace thimble::dsp {
 namespace {
 
-// The operand that starts at `begin`.
-std::string_view operand_at(std::string_view text, size_t begin) {
-  return text.substr(begin, text.find_first_of(",]", begin) - begin);
-}
-
-std::string_view first_operand(std::string_view text) {
-  return operand_at(text, text.find(' ') + 1);
+// The virtual registers in a line, in the order of their mention.
+std::vector<int> values_in(const Line& line) {
+  const std::string& text = line.text;
+  std::vector<int> values;
+  for (size_t at = text.find('%'); at != std::string::npos; at = text.find('%', at + 1)) {
+    values.push_back(std::stoi(text.substr(at + 1)));
+  }
+  return values;
 }
 
 }  // namespace
@@ -40,20 +41,10 @@ Register Block::constant(int32_t value) {
   return result;
 }
 
-void Block::append(std::string text) {
-  Line line;
-  for (size_t at = text.find('%'); at != std::string::npos; at = text.find('%', at + 1)) {
-    line.values.push_back(std::stoi(text.substr(at + 1)));
-  }
-  if (text.starts_with("ldr")) line.base = operand_at(text, text.find('[') + 1);
-  line.text = std::move(text);
-  lines_.push_back(std::move(line));
-}
-
 std::vector<size_t> Block::last_uses(const std::vector<Line>& lines) const {
   std::vector<size_t> last(adopted_.size());
   for (size_t i = 0; i < lines.size(); ++i) {
-    for (const int value : lines[i].values) last[value] = i;
+    for (const int value : values_in(lines[i])) last[value] = i;
   }
   return last;
 }
@@ -63,60 +54,47 @@ int Block::capacity() const {
                           std::ranges::count(adopted_, Register{}));
 }
 
-std::vector<int> Block::pressure() const {
-  const std::vector<size_t> last = last_uses(lines_);
+std::vector<Line> Block::with_lifetimes() const {
+  std::vector<Line> lines = lines_;
+  const std::vector<size_t> last = last_uses(lines);
   std::vector<bool> live;
   for (const Register& physical : adopted_) live.push_back(!physical.empty());
   int count = static_cast<int>(std::ranges::count(live, true));
-  std::vector<int> counts;
-  for (size_t i = 0; i < lines_.size(); ++i) {
-    for (const int value : lines_[i].values) {
+  for (size_t i = 0; i < lines.size(); ++i) {
+    for (const int value : values_in(lines[i])) {
       const bool stays = last[value] > i;
+      lines[i].takes_register |= stays && !live[value];
       count += int{stays} - int{live[value]};
       live[value] = stays;
     }
-    counts.push_back(count);
-  }
-  return counts;
-}
-
-bool Block::fits() const { return lines_.empty() || std::ranges::max(pressure()) <= capacity(); }
-
-std::vector<Block::Line> Block::with_loads_grouped() const {
-  std::vector<Line> lines = lines_;
-  std::vector<int> live = pressure();
-  const int limit = capacity();
-  for (size_t i = 1; i < lines.size(); ++i) {
-    if (lines[i].base.empty()) continue;
-    size_t to = i;
-    while (to > 0 && lines[to - 1].base.empty() && live[to - 1] < limit &&
-           first_operand(lines[to - 1].text) != lines[i].base) {
-      --to;
-    }
-    if (to == 0 || to == i || lines[to - 1].base.empty() || live[to - 1] == limit) continue;
-    std::rotate(&lines[to], &lines[i], &lines[i] + 1);
-    for (size_t k = i; k >= to; --k) live[k] = live[k - 1] + 1;
+    lines[i].live = count;
   }
   return lines;
 }
 
+bool Block::fits() const {
+  const int registers = capacity();
+  return std::ranges::all_of(with_lifetimes(),
+                             [&](const Line& line) { return line.live <= registers; });
+}
+
 int64_t Block::emit(Assembly& code) const {
-  THIMBLE_ASSERT(fits());
-  const std::vector<Line> lines = with_loads_grouped();
+  std::vector<Line> lines = with_lifetimes();
+  schedule(lines, capacity(), pipeline_);
   const std::vector<size_t> last = last_uses(lines);
   std::vector<Register> assigned = adopted_;
   std::vector<Register> free = free_;
-  int64_t cycles = 0;
+
   for (size_t i = 0; i < lines.size(); ++i) {
-    const Line& line = lines[i];
-    for (const int value : line.values) {
+    const std::vector<int> values = values_in(lines[i]);
+    for (const int value : values) {
       if (last[value] == i && !assigned[value].empty() &&
           std::ranges::count(free, assigned[value]) == 0) {
         free.push_back(assigned[value]);
       }
     }
-    std::string text = line.text;
-    for (const int value : line.values) {
+    std::string text = lines[i].text;
+    for (const int value : values) {
       if (assigned[value].empty()) {
         // Low registers first, for their short encodings.
         const auto choice = std::ranges::min_element(
@@ -128,11 +106,8 @@ int64_t Block::emit(Assembly& code) const {
       text.replace(text.find('%'), fmt::formatted_size("%{}", value), assigned[value]);
     }
     code("{}", text);
-    const bool pipelined =
-        i > 0 && !lines[i - 1].base.empty() && first_operand(lines[i - 1].text) != line.base;
-    cycles += line.base.empty() || pipelined ? 1 : 2;
   }
-  return cycles;
+  return cycles_on_m4(lines);
 }
 
 std::string Cursor::at(int64_t offset) {

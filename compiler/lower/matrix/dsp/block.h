@@ -1,37 +1,32 @@
 #pragma once
 
-// Straight-line Thumb-2 code over virtual registers.
-//
-// On the M4 a load takes two cycles, or one behind another load. So a generator writes each load
-// just before its first use, and Block moves it up behind the previous load wherever a register is
-// free for that long. The distance also hides the load's latency on the M7 and M33.
+// Straight-line Thumb-2 code over virtual registers. A generator writes each load just before its
+// first use, and leaves the order and the choice of registers to Block.
 
 #include <bit>
 #include <string>
 #include <vector>
 
 #include "compiler/lower/assembly.h"
+#include "compiler/lower/matrix/dsp/schedule.h"
 
 namespace thimble::dsp {
 
-// "r4", or a virtual one such as "%7".
-using Register = std::string;
-
 class Block {
  public:
-  explicit Block(std::vector<Register> free) : free_(std::move(free)) {}
+  Block(std::vector<Register> free, Pipeline pipeline)
+      : free_(std::move(free)), pipeline_(pipeline) {}
 
   // A value that lives from its first mention to its last.
   Register fresh();
   // A value that is in this register on entry, which is free after the last mention.
   Register adopt(const Register& physical);
 
-  // Loads aside, an instruction may change an address register only as its first operand.
   template <typename... Args>
   void operator()(fmt::format_string<Args...> format, Args&&... args) {
     append(fmt::format(format, std::forward<Args>(args)...));
   }
-  // With `moves`, it leaves `base` at that address. Loads keep their order.
+  // With `moves`, it leaves `base` at that address.
   Register load(std::string_view mnemonic, const Register& base, int64_t offset,
                 bool moves = false);
   Register constant(int32_t value);
@@ -43,20 +38,14 @@ class Block {
   int64_t size() const { return std::ssize(lines_); }
 
  private:
-  struct Line {
-    std::string text;
-    std::vector<int> values;  // in the order of their mention
-    Register base;            // of a load's address; otherwise empty
-  };
-
-  void append(std::string text);
+  void append(std::string text) { lines_.emplace_back(std::move(text)); }
+  // The lines, with Line::takes_register and Line::live.
+  std::vector<Line> with_lifetimes() const;
   std::vector<size_t> last_uses(const std::vector<Line>& lines) const;
-  // How many values are live after each line.
-  std::vector<int> pressure() const;
   int capacity() const;
-  std::vector<Line> with_loads_grouped() const;
 
   std::vector<Register> free_;
+  Pipeline pipeline_;
   std::vector<Register> adopted_;  // for each value; empty for a fresh one
   std::vector<Line> lines_;
 };

@@ -46,15 +46,18 @@ struct TileLayout {
   std::vector<int64_t> slots;  // see MultiplyShape
 };
 
-std::optional<thumb::StripCode> write_strips(const Convolution& conv, thumb::StripShape strips) {
-  const TileLayout tile(conv);
+std::optional<thumb::StripCode> write_strips(const Convolution& conv, thumb::StripShape strips,
+                                             Pipeline pipeline) {
+  TileLayout tile(conv);
+  tile.widening.pipeline = pipeline;
   const auto product =
       plan_multiplication({.slots = tile.slots,
                            .channels = conv.output_channels / conv.groups,
                            .tile_step = 2 * tile.column_slots * tile.run_growth,
                            .output_step = strips.output_step * byte_size(conv.dtype),
                            .pairs = strips.groups_of(2),
-                           .singles = strips.left_over(2)},
+                           .singles = strips.left_over(2),
+                           .pipeline = pipeline},
                           thumb::filters_of(conv));
   if (!product) return std::nullopt;
   const Widening widening = plan_widening(tile.widening);
@@ -76,16 +79,19 @@ std::optional<thumb::StripCode> write_strips(const Convolution& conv, thumb::Str
                         runs * widening.cycles_per_pixel * static_cast<double>(tile.run_growth)}};
 }
 
-thumb::StripFamily strip_family() {
-  return {"dsp/tile.h", "dsp::WideTile", write_strips, sums_too_wide()};
+thumb::StripFamily strip_family(const Layer& layer) {
+  const auto write = [&](const Convolution& conv, thumb::StripShape strips) {
+    return write_strips(conv, strips, pipeline_of(layer.target));
+  };
+  return {"dsp/tile.h", "dsp::WideTile", write, sums_too_wide()};
 }
 
 }  // namespace
 
-Lowering lower_conv(const Layer& layer) { return thumb::lower_conv(layer, strip_family()); }
+Lowering lower_conv(const Layer& layer) { return thumb::lower_conv(layer, strip_family(layer)); }
 
 Lowering lower_transposed_conv(const Layer& layer) {
-  return thumb::lower_transposed_conv(layer, strip_family());
+  return thumb::lower_transposed_conv(layer, strip_family(layer));
 }
 
 }  // namespace thimble::dsp

@@ -70,8 +70,8 @@ std::vector<InputWord> input_words(const Stretch& stretch, const WindowAxis& axi
 class DepthwiseWriter {
  public:
   DepthwiseWriter(const Convolution& conv, const Rescale& rescale,
-                  const std::vector<RowPattern>& patterns)
-      : conv_(conv), rescale_(rescale), biases_(patterns) {
+                  const std::vector<RowPattern>& patterns, Pipeline pipeline)
+      : conv_(conv), rescale_(rescale), pipeline_(pipeline), biases_(patterns) {
     const int64_t width = conv.window.x.size;
     const int64_t part = ceil_div(width, ceil_div(width, kMostTapsAtOnce));
     for (int64_t k = 0; k < width; k += part) parts_.push_back({k, std::min(k + part, width)});
@@ -108,7 +108,7 @@ class DepthwiseWriter {
     code.comment("r0 weights, r1 output; on the stack, how far each window row is from r1");
     code("push {{r4-r11, lr}}");
     code("sub sp, #{}", frame);
-    Block entry({"r3", "r4", "r5", "r6", "r7", "r12"});
+    Block entry({"r3", "r4", "r5", "r6", "r7", "r12"}, pipeline_);
     entry("str r0, [sp, #{}]", int{kStream});
     const Register stop = entry.fresh();
     add_constant(entry, stop, "r0", conv_.output_channels * channel_bytes());
@@ -214,7 +214,7 @@ class DepthwiseWriter {
     const int64_t pixel_bytes = conv_.output_channels * bytes;
     const int64_t output_step = multiplies() ? 0 : pixels * pixel_bytes;
     const bool masked = conv_.window.y.padded() && input_step != 0;
-    Block block({"r2", "r3", "r4", "r5", "r6", "r7", "r8", "r12"});
+    Block block({"r2", "r3", "r4", "r5", "r6", "r7", "r8", "r12"}, pipeline_);
     if (pixels != 0) {
       block("ldr r0, [sp, #{}]", int{kStream});
       add_constant(block, "r1", "r1", (pixels - 1) * pixel_bytes);
@@ -298,7 +298,8 @@ class DepthwiseWriter {
 
   // One channel of a group. It leaves the flags equal after the last channel.
   Block channel_block(const Stretch& stretch) const {
-    Block block({"r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr"});
+    Block block({"r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr"},
+                pipeline_);
     const int64_t bytes = rescale_.element_bytes();
     Register channel = "r1";
     if (multiplies()) {
@@ -343,17 +344,20 @@ class DepthwiseWriter {
 
   const Convolution& conv_;
   const Rescale& rescale_;
+  Pipeline pipeline_;
   thumb::EdgeBiases biases_;
 
   std::vector<Part> parts_;
   std::vector<std::array<int64_t, 2>> pairs_;  // taps of the whole window; -1 for none
 };
 
-thumb::PatternWriter pattern_writer(const Convolution& conv, const thumb::Filters& filters) {
+thumb::PatternWriter pattern_writer(Pipeline pipeline, const Convolution& conv,
+                                    const thumb::Filters& filters) {
   const auto rescale = Rescale::plan(filters, {0});
   if (!rescale) return {};
-  return [&, rescale = *rescale](const auto& patterns) -> std::optional<thumb::DepthwiseCode> {
-    const DepthwiseWriter writer(conv, rescale, patterns);
+  return [&, pipeline,
+          rescale = *rescale](const auto& patterns) -> std::optional<thumb::DepthwiseCode> {
+    const DepthwiseWriter writer(conv, rescale, patterns, pipeline);
     thumb::DepthwiseCode code;
     for (const RowPattern& pattern : patterns) {
       if (!writer.write(pattern, code)) return std::nullopt;
@@ -366,11 +370,13 @@ thumb::PatternWriter pattern_writer(const Convolution& conv, const thumb::Filter
 }  // namespace
 
 Lowering lower_depthwise(const Layer& layer) {
-  return thumb::lower_depthwise(layer, kMostGroupPixels, pattern_writer);
+  return thumb::lower_depthwise(layer, kMostGroupPixels,
+                                std::bind_front(pattern_writer, pipeline_of(layer.target)));
 }
 
 Lowering lower_depthwise_1d(const Layer& layer) {
-  return thumb::lower_depthwise_1d(layer, kMostGroupPixels, pattern_writer);
+  return thumb::lower_depthwise_1d(layer, kMostGroupPixels,
+                                   std::bind_front(pattern_writer, pipeline_of(layer.target)));
 }
 
 }  // namespace thimble::dsp

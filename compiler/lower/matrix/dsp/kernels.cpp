@@ -18,7 +18,7 @@ KernelList dsp_kernels() {
       {.name = "dsp.depthwise_1d",
        .ops = {"conv2d"},
        .set = InstructionSet::Dsp,
-       .accepts = "one-dimensional depthwise without dilation, up to 128 taps; int8 or int16",
+       .accepts = "one-dimensional depthwise, up to 128 taps; int8 or int16",
        .lower = dsp::lower_depthwise_1d},
       {.name = "dsp.transposed_conv",
        .ops = {"transposed_conv2d"},

@@ -21,8 +21,11 @@ constexpr int64_t kProductDepth = 32;
 
 class LinesWriter {
  public:
-  LinesWriter(const thumb::LinesShape& shape, std::optional<Rescale> rescale)
-      : shape_(shape), rescale_(std::move(rescale)), bytes_(byte_size(shape.output.dtype)) {}
+  LinesWriter(const thumb::LinesShape& shape, std::optional<Rescale> rescale, Pipeline pipeline)
+      : shape_(shape),
+        pipeline_(pipeline),
+        rescale_(std::move(rescale)),
+        bytes_(byte_size(shape.output.dtype)) {}
 
   thumb::LinesCode write() {
     code_.comment("r0 input, r1 tile, r2-r5 operands, r6-r12 and lr sums");
@@ -75,7 +78,7 @@ class LinesWriter {
     if (looped > 0) {
       add_constant(code_, "r2", "r1", tile_bytes(looped));
       code_("str r2, [sp, #{}]", int{kTileStop});
-      Block loop(free);
+      Block loop(free, pipeline_);
       write(loop, body);
       const Register stop = loop.load("ldr", "sp", kTileStop);
       add_constant(loop, "r0", "r0", body * step);
@@ -86,7 +89,7 @@ class LinesWriter {
       cycles = looped / body * (loop.emit(code_) + 3);
       code_("bne {}b", top);
     }
-    Block rest(free);
+    Block rest(free, pipeline_);
     write(rest, shape_.depth - looped);
     return cycles + rest.emit(code_);
   }
@@ -243,7 +246,7 @@ class LinesWriter {
                     [&](Block& block, int64_t depth) { write_steps(block, sums, depth); });
 
     free.emplace_back("r1");
-    Block block(free);
+    Block block(free, pipeline_);
     std::vector<Register> values;
     for (const Register& physical : held) values.push_back(block.adopt(physical));
     const Register output = block.load("ldr", "sp", kOutput);
@@ -271,25 +274,27 @@ class LinesWriter {
   }
 
   const thumb::LinesShape& shape_;
+  Pipeline pipeline_;
   std::optional<Rescale> rescale_;  // for 8 bits
   int64_t bytes_;
   Assembly code_;
 };
 
-std::optional<thumb::LinesCode> write_lines(const thumb::LinesShape& shape) {
+std::optional<thumb::LinesCode> write_lines(Pipeline pipeline, const thumb::LinesShape& shape) {
   if (shape.output.dtype == DType::Int8) {
-    return LinesWriter(shape, Rescale::plan(shape.output, {0})).write();
+    return LinesWriter(shape, Rescale::plan(shape.output, {0}), pipeline).write();
   }
   const thumb::Filter& sums = shape.output.channels[0];
   const bool fits = sums.multiplier.mantissa >= 0 && sums.multiplier.exponent <= 12 &&
                     sums.bound() < int64_t{1} << 47;
-  return fits ? std::optional(LinesWriter(shape, std::nullopt).write()) : std::nullopt;
+  return fits ? std::optional(LinesWriter(shape, std::nullopt, pipeline).write()) : std::nullopt;
 }
 
 }  // namespace
 
 Lowering lower_matmul(const Layer& layer) {
-  return thumb::lower_matmul(layer, kLinesAtOnce, write_lines);
+  return thumb::lower_matmul(layer, kLinesAtOnce,
+                             std::bind_front(write_lines, pipeline_of(layer.target)));
 }
 
 }  // namespace thimble::dsp

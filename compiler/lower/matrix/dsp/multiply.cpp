@@ -8,8 +8,7 @@
 // A word of weights serves two channels: each half is 256 * odd + even. `sxtb16` gives the even
 // channel's weights. The odd channel multiplies by the word as it is, and takes the even one's sum
 // away at the end, which leaves 256 times its own. A step is then four loads, two extensions and
-// eight `smlad`: 15 cycles for 16 products. Where that could overflow, a half holds two plain
-// bytes, and both are extended.
+// eight `smlad`: 15 cycles for 16 products. Packing lists the variants.
 //
 // The stream holds, for each block of channels: biases, the steps' words, rescaling constants.
 
@@ -32,26 +31,43 @@ enum Slot : uint8_t {
   kStreamStop = 12,
   kStream = 16,
   kPixelsLeft = 20,
-  kFrameBytes = 28
+  kInputSums = 24,  // of the two pixels, for Packing::Raised
+  kFrameBytes = 36
 };
 
-bool can_stack(const MultiplyShape& shape, const thumb::Filters& filters) {
-  if (filters.bound() > (INT32_MAX >> kStackedScale)) return false;
+enum class Packing : uint8_t {
+  Stacked,  // as above
+  // An odd weight of -128 leaves no room for a negative even one. So the even weights are raised by
+  // 128, and 128 times the sum of the pixel's inputs is taken from their sums.
+  Raised,
+  // Two plain bytes, both extended, for sums too large to scale by 256.
+  Plain
+};
+
+Packing choose_packing(const MultiplyShape& shape, const thumb::Filters& filters) {
+  // With fewer channels than this, summing the inputs costs more than stacking saves.
+  constexpr int64_t kFewestRaisedChannels = 12;
+  if (filters.bound() > (INT32_MAX >> kStackedScale)) return Packing::Plain;
   for (size_t odd = 1; odd < filters.channels.size(); ++odd) {
     if (odd % shape.channels % 2 == 0) continue;
     const std::vector<int8_t>& low = filters.channels[odd - 1].weights;
     const std::vector<int8_t>& high = filters.channels[odd].weights;
     for (size_t k = 0; k < low.size(); ++k) {
-      if (high[k] == INT8_MIN && low[k] < 0) return false;
+      if (high[k] != INT8_MIN || low[k] >= 0) continue;
+      return shape.channels < kFewestRaisedChannels ? Packing::Plain : Packing::Raised;
     }
   }
-  return true;
+  return Packing::Stacked;
 }
 
 class MultiplyWriter {
  public:
-  MultiplyWriter(const MultiplyShape& shape, const Rescale& rescale, bool stacked)
-      : shape_(shape), rescale_(rescale), stacked_(stacked), steps_(std::ssize(shape.slots) / 2) {}
+  MultiplyWriter(const MultiplyShape& shape, const Rescale& rescale, Packing packing)
+      : shape_(shape),
+        rescale_(rescale),
+        stacked_(packing != Packing::Plain),
+        raised_(packing == Packing::Raised),
+        steps_(std::ssize(shape.slots) / 2) {}
 
   Array pack(const thumb::Filters& filters) const {
     PackedStream stream;
@@ -66,7 +82,7 @@ class MultiplyWriter {
 
   void write(thumb::Multiplication& result) {
     const bool pairs = shape_.pairs > 0 &&
-                       shape_.tile_step + 4 * kMostUnrolledSteps + 4 <= kMaxOffset &&
+
                        shape_.output_step + 2 * kBlockChannels <= kMaxOffset;
     code_.comment("r0 weights, r1 tile, r2-r5 operands, r6-r12 and lr sums");
     code_("push {{r4-r11, lr}}");
@@ -124,7 +140,8 @@ class MultiplyWriter {
         for (const int64_t k : {shape_.slots[2 * step], shape_.slots[2 * step + 1]}) {
           const int low = k < 0 ? 0 : block[even].weights[k];
           const int high = k < 0 || even + 1 == count ? 0 : block[even + 1].weights[k];
-          stream.put(static_cast<int16_t>(256 * high + (stacked_ ? low : low & 0xFF)));
+          const int stored = raised_ ? low + 128 : stacked_ ? low : low & 0xFF;
+          stream.put(static_cast<int16_t>(256 * high + stored));
         }
       }
     }
@@ -137,9 +154,9 @@ class MultiplyWriter {
     code_("str r1, [sp, #{}]", int{kTile});
     code_("str r2, [sp, #{}]", int{kOutput});
     if (advance) code_("str r3, [sp, #{}]", int{kPixelsLeft});
-    add_constant(code_, "r1", "r1", 4 * steps_ - 4);
-    code_("str r1, [sp, #{}]", int{kTileStop});
-    double cycles = 16;
+    add_constant(code_, "r2", "r1", 4 * steps_ - 4);
+    code_("str r2, [sp, #{}]", int{kTileStop});
+    double cycles = 16 + static_cast<double>(raised_ ? write_input_sums(pixels) : 0);
     const int64_t blocks = shape_.channels / kBlockChannels;
     if (blocks > 0) {
       code_(".p2align 2");
@@ -160,6 +177,42 @@ class MultiplyWriter {
       add_constant(code_, "r2", "r2",
                    pixels * shape_.output_step - shape_.channels * rescale_.element_bytes());
     }
+    return cycles;
+  }
+
+  Register load_input(Block& block, int64_t pixel, int64_t offset, bool moves) const {
+    const int64_t far = pixel * shape_.tile_step;
+    // Wide, so that the loads keep their alignment, and with it their pipelining.
+    if (far + offset <= kMaxOffset) return block.load("ldr.w", "r1", far + offset, moves);
+    constexpr int64_t kPage = 2048;
+    const Register page = block.fresh();
+    add_constant(block, page, "r1", far / kPage * kPage);
+    return block.load("ldr.w", page, far % kPage + offset);
+  }
+
+  // Takes the tile in r1, and the last word of its first pixel in r2.
+  int64_t write_input_sums(int64_t pixels) {
+    constexpr int64_t kBody = 4;
+    code_("mov r3, #0x00800080");
+    for (int64_t p = 0; p < pixels; ++p) code_("mov {}, #0", kSums[p]);
+    const auto add_steps = [&](int64_t count) {
+      Block block({"r4", "r5", "r8", "r9", "r10", "r11", "r12", "lr"}, shape_.pipeline);
+      for (int64_t step = 0; step < count; ++step) {
+        for (int64_t p = 0; p < pixels; ++p) {
+          block("smlad {0}, {1}, r3, {0}", kSums[p], load_input(block, p, 4 * step, false));
+        }
+      }
+      add_constant(block, "r1", "r1", 4 * count);
+      return block.emit(code_);
+    };
+    int64_t cycles = 6 + add_steps(steps_ % kBody);
+    if (steps_ >= kBody) {
+      const int top = code_.here();
+      cycles += steps_ / kBody * (add_steps(kBody) + 4);
+      code_("cmp r1, r2");
+      code_("bls {}b", top);
+    }
+    for (int64_t p = 0; p < pixels; ++p) code_("str {}, [sp, #{}]", kSums[p], kInputSums + 4 * p);
     return cycles;
   }
 
@@ -189,7 +242,7 @@ class MultiplyWriter {
     const int64_t lead = body == 0 ? steps_ : steps_ % body;
     int64_t offset = 4 * channels + 4 * words(channels) * lead;
 
-    Block head(free);
+    Block head(free, shape_.pipeline);
     head("ldr r1, [sp, #{}]", int{kTile});
     for (int64_t c = 0; c < channels; ++c) head("ldr {}, [r0, #{}]", sums[c], 4 * c);
     for (int64_t c = 0; lead == 0 && pixels == 2 && c < channels; ++c) {
@@ -204,7 +257,7 @@ class MultiplyWriter {
     int64_t cycles = head.emit(code_);
 
     if (body != 0) {
-      Block loop(free);
+      Block loop(free, shape_.pipeline);
       write_steps(loop, sums, channels, body, 4, Pass::Loop);
       const Register stop = loop.load("ldr", "sp", kTileStop);
       loop("cmp r1, {}", stop);
@@ -215,7 +268,7 @@ class MultiplyWriter {
     }
 
     free.emplace_back("r1");
-    Block tail(free);
+    Block tail(free, shape_.pipeline);
     write_finish(tail, sums, channels, offset, compare);
     return cycles + tail.emit(code_);
   }
@@ -230,14 +283,17 @@ class MultiplyWriter {
       const bool moves = pass == Pass::Loop && step + 1 == count;
       const int64_t slot = 4 * (pass == Pass::Loop ? step + 1 : step);
       std::vector<Register> inputs(pixels);
-      for (int64_t p = pixels; p-- > 0;) {
-        // Wide, so that the loads keep their alignment, and with it their pipelining.
-        inputs[p] = block.load("ldr.w", "r1", slot + p * shape_.tile_step, moves && p == 0);
-      }
+      const auto input = [&](int64_t p) -> const Register& {
+        if (inputs[p].empty()) inputs[p] = load_input(block, p, slot, moves && p == 0);
+        return inputs[p];
+      };
+      // The M4 wants its wide loads side by side; the others, each load in the order of its use.
+      input(pixels - 1);
+      if (shape_.pipeline == Pipeline::GroupedLoads || !stacked_) input(0);
       const auto accumulate = [&](int64_t c, const Register& weights) {
         for (int64_t p = pixels; p-- > 0;) {
           const Register& sum = sums[p * channels + c];
-          block("smlad {}, {}, {}, {}", sum, inputs[p], weights,
+          block("smlad {}, {}, {}, {}", sum, input(p), weights,
                 pass == Pass::First && step == 0 ? sums[c] : sum);
         }
       };
@@ -248,7 +304,7 @@ class MultiplyWriter {
         const bool has_odd = c + 1 < channels;
         if (stacked_) {
           if (has_odd) accumulate(c + 1, word);
-          block("sxtb16 {0}, {0}", word);
+          block("{0}xtb16 {1}, {1}", raised_ ? 'u' : 's', word);
           evens.push_back(word);  // used later, when the extension's latency has passed
           continue;
         }
@@ -266,9 +322,15 @@ class MultiplyWriter {
                     int64_t offset, bool compare) const {
     std::vector<Register> sums;
     for (const Register& sum : physical) sums.push_back(block.adopt(sum));
-    for (int64_t i = std::ssize(sums); i-- > 0;) {
-      if (stacked_ && i % channels % 2 == 1) block("sub {0}, {0}, {1}", sums[i], sums[i - 1]);
-      rescale_.align(block, sums[i], i % channels);
+    for (int64_t p = 0; p < std::ssize(sums) / channels; ++p) {
+      const Register excess = raised_ ? block.load("ldr", "sp", kInputSums + 4 * p) : Register{};
+      for (int64_t c = channels; c-- > 0;) {
+        const int64_t i = p * channels + c;
+        if (c % 2 == 1 ? stacked_ : raised_) {
+          block("sub {0}, {0}, {1}", sums[i], c % 2 == 1 ? sums[i - 1] : excess);
+        }
+        rescale_.align(block, sums[i], c);
+      }
     }
     const Register output = block.load("ldr", "sp", kOutput);
     Rescale::Constants constants;
@@ -290,6 +352,7 @@ class MultiplyWriter {
   const MultiplyShape& shape_;
   const Rescale& rescale_;
   bool stacked_;
+  bool raised_;
   int64_t steps_;
   Assembly code_;
 };
@@ -298,12 +361,13 @@ class MultiplyWriter {
 
 std::optional<thumb::Multiplication> plan_multiplication(const MultiplyShape& shape,
                                                          const thumb::Filters& filters) {
-  const bool stacked = can_stack(shape, filters);
+  const Packing packing = choose_packing(shape, filters);
   std::vector<int> scales(shape.channels);
-  for (size_t odd = 1; stacked && odd < scales.size(); odd += 2) scales[odd] = kStackedScale;
+  for (size_t odd = 1; packing != Packing::Plain && odd < scales.size(); odd += 2)
+    scales[odd] = kStackedScale;
   const auto rescale = Rescale::plan(filters, scales);
   if (!rescale) return std::nullopt;
-  MultiplyWriter writer(shape, *rescale, stacked);
+  MultiplyWriter writer(shape, *rescale, packing);
   thumb::Multiplication result{.weights = writer.pack(filters)};
   writer.write(result);
   return result;

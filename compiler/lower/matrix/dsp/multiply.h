@@ -20,6 +20,7 @@ struct MultiplyShape {
   // How often the layer has a pair of pixels, and how often it may have one alone.
   int64_t pairs = 0;
   int64_t singles = 0;
+  Pipeline pipeline = Pipeline::GroupedLoads;
 };
 
 // Fails as Rescale::plan does.

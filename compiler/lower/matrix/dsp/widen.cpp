@@ -68,7 +68,7 @@ double write_pixel_loop(Assembly& code, const WidenShape& shape, int64_t input_b
     code("subs r2, #{}", kPixelsPerTurn);
     code("blt {}f", rest);
     const int top = code.here();
-    Block turn(free);
+    Block turn(free, shape.pipeline);
     for (int64_t i = 0; i < kPixelsPerTurn; ++i) {
       write(turn, shape.channels, {i * shape.input_step, i * shape.tile_step});
     }
@@ -89,7 +89,7 @@ double write_pixel_loop(Assembly& code, const WidenShape& shape, int64_t input_b
     done = shape.channels / kChunk * kChunk;
     add_constant(code, "lr", "r1", 2 * done);
     const int chunk_top = code.here();
-    Block chunk(free);
+    Block chunk(free, shape.pipeline);
     write(chunk, kChunk, {});
     add_constant(chunk, "r0", "r0", kChunk * input_bytes);
     add_constant(chunk, "r1", "r1", 2 * kChunk);
@@ -97,7 +97,7 @@ double write_pixel_loop(Assembly& code, const WidenShape& shape, int64_t input_b
     cycles += (chunk.emit(code) + 3) * (done / kChunk);
     code("bne {}b", chunk_top);
   }
-  Block rest(free);
+  Block rest(free, shape.pipeline);
   write(rest, shape.channels - done, {});
   if (input_bytes != 0) add_constant(rest, "r0", "r0", shape.input_step - done * input_bytes);
   add_constant(rest, "r1", "r1", shape.tile_step - 2 * done);

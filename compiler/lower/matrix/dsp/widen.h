@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "compiler/lower/matrix/dsp/schedule.h"
 #include "compiler/lower/value.h"
 
 namespace thimble::dsp {
@@ -14,6 +15,7 @@ struct WidenShape {
   int64_t channels = 0;
   int64_t input_step = 0;  // bytes from one pixel to the next
   int64_t tile_step = 0;   // likewise
+  Pipeline pipeline = Pipeline::GroupedLoads;
 
   // The channel that each slot receives, or -1. Four or more channels fill whole words.
   std::vector<int64_t> slots() const;

@@ -13,6 +13,8 @@ constexpr int64_t kMostTaps = 128;
 constexpr int64_t kMostWindowRows = 15;
 constexpr size_t kMostStretches = 8;
 
+constexpr int64_t kSmallScratch = 2048;
+
 std::vector<bool> padded_taps(const std::vector<int64_t>& columns) {
   std::vector<bool> padded;
   for (const int64_t column : columns) padded.push_back(column < 0);
@@ -81,6 +83,11 @@ class Contest {
   Lowering best_ = Refusal{"needs narrower side padding, or smaller sums"};
 };
 
+// 16-bit tensors have no zero point.
+int32_t padding_word(const Convolution& conv) {
+  return static_cast<int32_t>((conv.input_zero_point & 0xFF) * 0x01010101U);
+}
+
 Routine row_routine(const std::string& body) { return {"depthwise", "armv6m::DepthwiseRow", body}; }
 
 }  // namespace
@@ -120,8 +127,6 @@ Lowering lower_depthwise(const Layer& layer, int64_t most_pixels, const Depthwis
   const Filters filters = filters_of(conv);
   const WindowAxis& y = conv.window.y;
   const int64_t bytes = byte_size(conv.dtype);
-  // 16-bit tensors have no zero point.
-  const auto padding_word = static_cast<int32_t>((conv.input_zero_point & 0xFF) * 0x01010101U);
   const PatternWriter write = writer(conv, filters);
   Contest contest;
   for (int64_t pixels = 1; write && pixels <= std::min(most_pixels, conv.output_width); ++pixels) {
@@ -149,7 +154,7 @@ Lowering lower_depthwise(const Layer& layer, int64_t most_pixels, const Depthwis
                       {"input_row_bytes", conv.input_width * conv.input_channels * bytes},
                       {"output_row_bytes", conv.output_width * conv.output_channels * bytes},
                       {"padding_words", padding_words},
-                      {"padding_word", padding_word},
+                      {"padding_word", padding_word(conv)},
                       {"weights", code->weights},
                       {"row", row_routine(code->routines[0])}},
            .scratch_bytes = 8 * y.size + 4 * padding_words,
@@ -169,37 +174,41 @@ Lowering lower_depthwise_1d(const Layer& layer, int64_t most_pixels,
   const Convolution conv = as_row(Convolution(layer));
   if (auto obstacle = depthwise_obstacle(conv)) return *obstacle;
   const WindowAxis& axis = conv.window.x;
-  if (axis.dilation > 1) return Refusal{"needs a dilation of 1"};
+  const int64_t pixel_bytes = conv.input_channels * byte_size(conv.dtype);
+  if (axis.dilation > 1 && axis.padded() &&
+      axis.span() * pixel_bytes > std::max(kSmallScratch, conv.input_width * pixel_bytes / 2)) {
+    return Refusal{"needs a smaller dilation, or no padding"};
+  }
   const Filters filters = filters_of(conv);
-  const WindowAxis unpadded{axis.size, axis.stride};
+  const WindowAxis unpadded{axis.size, axis.stride, axis.dilation};
   const PatternWriter write = writer(conv, filters);
   Contest contest;
   for (int64_t pixels = 1; write && pixels <= std::min(most_pixels, conv.output_width); ++pixels) {
-    const int64_t reach = (pixels - 1) * axis.stride + axis.size;
+    const int64_t reach = (pixels - 1) * axis.stride + axis.span();
     const std::vector<RowPattern> patterns = {row_pattern(unpadded, reach, pixels, pixels),
                                               row_pattern(unpadded, reach, 1, 1)};
     const int64_t groups = conv.output_width / pixels;
     const int64_t singles = conv.output_width % pixels;
     const int64_t edges = ceil_div(axis.pad_before, pixels * axis.stride) +
                           ceil_div(axis.pad_after, pixels * axis.stride);
-    const int64_t overhead = 40 * (groups + singles) + 8 * edges * reach * conv.input_channels;
+    const int64_t overhead = 40 * (groups + singles) + 2 * edges * reach * pixel_bytes;
     if (const auto code = write(patterns)) {
       contest.offer(
           {.header = "armv6m/depthwise.h",
-           .function = fmt::format("armv6m::depthwise1d<{}>", c_type(conv.dtype)),
+           .function = "armv6m::depthwise1d",
            .params_type = "armv6m::Depthwise1d",
            .params = {{"input_length", conv.input_width},
-                      {"span", axis.size},
+                      {"span", axis.span()},
                       {"stride", axis.stride},
                       {"pad", axis.pad_before},
-                      {"input_channels", conv.input_channels},
-                      {"output_channels", conv.output_channels},
-                      {"zero_point", conv.input_zero_point},
+                      {"input_pixel_bytes", pixel_bytes},
+                      {"output_pixel_bytes", conv.output_channels * byte_size(conv.dtype)},
+                      {"padding_word", padding_word(conv)},
                       {"group_pixels", pixels},
                       {"weights", code->weights},
                       {"group", row_routine(code->routines[0])},
                       {"single", row_routine(code->routines[1])}},
-           .scratch_bytes = axis.padded() ? reach * conv.input_channels * byte_size(conv.dtype) : 0,
+           .scratch_bytes = axis.padded() ? round_up(reach * pixel_bytes + 3, 4) : 0,
            .rows = RowMode::Output,
            .per_image = true,
            .rows_per_pass = pixels,
