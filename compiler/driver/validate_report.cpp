@@ -13,8 +13,11 @@ namespace {
 
 constexpr size_t kWorstLayers = 3;
 
+// To the precision of a float.
+bool is_exact(const Noise& noise) { return noise.decibels() > 130; }
+
 std::string decibels_text(const Noise& noise) {
-  if (noise.noise == 0) return "exact";
+  if (is_exact(noise)) return "exact";
   return noise.signal == 0 ? "no signal" : fmt::format("{:.1f} dB", noise.decibels());
 }
 
@@ -36,7 +39,7 @@ std::string layers_text(const Validation& validation) {
                            [](const LayerError& layer) { return layer.own.decibels(); });
   std::vector<std::string> worst;
   for (const LayerError& layer : sorted) {
-    if (worst.size() == kWorstLayers || layer.own.noise == 0) break;
+    if (worst.size() == kWorstLayers || is_exact(layer.own)) break;
     worst.push_back(
         fmt::format("{} ({}, {})", printable(layer.name), layer.op, decibels_text(layer.own)));
   }

@@ -163,7 +163,9 @@ class Clusterer {
   std::vector<Evidence> evidence(TensorId id) {
     std::vector<Evidence> result;
     for (const TensorId member : cluster(id).members) {
-      if (matters(member)) result.push_back({&seen_[member], visible_[member]});
+      if (matters(member)) {
+        result.push_back({&seen_[member], visible_[member], uses_.escapes(member)});
+      }
     }
     return result;
   }

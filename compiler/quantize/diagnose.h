@@ -10,18 +10,6 @@
 
 namespace thimble {
 
-// Values that no reader tells apart, such as those that a following ReLU drops, count as equal.
-struct LayerError {
-  std::string name;
-  std::string op;  // "input" for an input of the model
-  TensorId tensor = 0;
-  DType dtype = DType::Int8;
-  Noise own;          // against the float layer, given the same inputs
-  Noise accumulated;  // against the float model
-  int64_t values = 0;
-  int64_t clipped = 0;  // float values beyond the codes
-};
-
 // Runs `count` samples of float inputs through both forms of the model. Layers that only move
 // values add no error, and are left out.
 std::vector<LayerError> diagnose(const Quantized& model,

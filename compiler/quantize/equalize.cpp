@@ -16,6 +16,7 @@
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/resize.h"
+#include "compiler/quantize/histogram.h"
 #include "compiler/quantize/samples.h"
 #include "compiler/quantize/weights.h"
 
@@ -127,25 +128,33 @@ class RegionFinder {
   Uses uses_;
 };
 
-using ChannelExtents = std::map<TensorId, std::vector<Interval>>;
+struct ChannelPeaks {
+  Peaks highs;
+  Peaks lows;  // negated
+};
+using TensorPeaks = std::map<TensorId, std::vector<ChannelPeaks>>;
 
-ChannelExtents measure_channels(const Graph& graph, const std::vector<Region>& regions,
-                                const std::vector<Sample>& samples, int threads) {
-  ChannelExtents extents;
+TensorPeaks measure_channels(const Graph& graph, const std::vector<Region>& regions,
+                             const std::vector<Sample>& samples, int threads) {
+  TensorPeaks peaks;
   for (const Region& region : regions) {
-    for (const TensorId id : region.tensors) extents[id].resize(region.channels, {0, 0});
+    for (const TensorId id : region.tensors) peaks[id].resize(region.channels);
   }
   std::mutex mutex;
   const auto watch = [&](TensorId id, const Array& array) {
-    const auto found = extents.find(id);
-    if (found == extents.end()) return;
-    const std::scoped_lock lock(mutex);
-    std::vector<Interval>& channels = found->second;
+    const auto found = peaks.find(id);
+    if (found == peaks.end()) return;
+    std::vector<Interval> extents(found->second.size());
     const std::span<const float> values = array.values<float>();
-    for (size_t start = 0; start < values.size(); start += channels.size()) {
-      for (size_t c = 0; c < channels.size(); ++c) {
-        channels[c] = channels[c].hull({values[start + c], values[start + c]});
+    for (size_t start = 0; start < values.size(); start += extents.size()) {
+      for (size_t c = 0; c < extents.size(); ++c) {
+        extents[c] = extents[c].hull({values[start + c], values[start + c]});
       }
+    }
+    const std::scoped_lock lock(mutex);
+    for (size_t c = 0; c < extents.size(); ++c) {
+      found->second[c].highs.add(extents[c].high);
+      found->second[c].lows.add(-extents[c].low);
     }
   };
   const Graph steps = without_state(graph);
@@ -153,26 +162,42 @@ ChannelExtents measure_channels(const Graph& graph, const std::vector<Region>& r
                   [&](int64_t index, std::span<Interpreter> interpreters) {
                     interpreters[0].run(samples[index], watch);
                   });
-  return extents;
+  return peaks;
+}
+
+// The share of a tensor's range, which ends at `end`, that a channel needs: past its highest peak
+// to where clipping new samples costs as little as rounding its `values` in each.
+double needed_share(const Peaks& peaks, float end, int64_t values) {
+  constexpr double kClippingWeight = 8;
+  constexpr double kRoundingNoise = 1.0 / (12 * UINT8_MAX * UINT8_MAX);
+  if (!std::isnormal(end)) return 0;
+  // A channel that calibration hardly woke could be anything.
+  const double doubt = 0.01 * end;
+  const double peak = peaks.highest() + doubt;
+  const double tail = peaks.tail() + doubt;
+  const double seen = static_cast<double>(peaks.samples() * values);
+  return (peak + tail * std::log1p(kClippingWeight * tail / (kRoundingNoise * peak * seen))) / end;
 }
 
 // At least 1, and small enough that no tensor's range grows.
-std::vector<float> channel_gains(const Region& region, const ChannelExtents& extents) {
-  std::vector<float> filled(region.channels);  // the largest share of a range that each takes
+std::vector<float> channel_gains(const Graph& graph, const Region& region,
+                                 const TensorPeaks& peaks) {
+  std::vector<double> shares(region.channels);
   for (const TensorId id : region.tensors) {
-    const std::vector<Interval>& channels = extents.at(id);
+    const std::vector<ChannelPeaks>& channels = peaks.at(id);
+    const int64_t values = graph[id].type.elements() / region.channels;
     Interval all;
-    for (const Interval& channel : channels) all = all.hull(channel);
-    if (!std::isnormal(all.width())) continue;
+    for (const auto& [highs, lows] : channels) all = all.hull({-lows.highest(), highs.highest()});
     for (size_t c = 0; c < channels.size(); ++c) {
-      filled[c] = std::max({filled[c], all.low < 0 ? channels[c].low / all.low : 0,
-                            all.high > 0 ? channels[c].high / all.high : 0});
+      shares[c] = std::max({shares[c], needed_share(channels[c].lows, -all.low, values),
+                            needed_share(channels[c].highs, all.high, values)});
     }
   }
+  // Full equalization would spread the weights that read the tensor as far as it gathers channels.
+  constexpr double kStrength = 0.8;
   std::vector<float> gains;
-  for (const float share : filled) {
-    // A channel that calibration never woke could be anything.
-    gains.push_back(share > 0 ? std::clamp<float>(std::pow(share, -0.7), 1, 64) : 1);
+  for (const double share : shares) {
+    gains.push_back(share > 0 && share < 1 ? static_cast<float>(std::pow(share, -kStrength)) : 1);
   }
   return gains;
 }
@@ -207,9 +232,9 @@ std::vector<TensorId> equalize(Graph& graph, const std::vector<Sample>& samples,
   const std::vector<Region> regions = RegionFinder(graph, frozen).run();
   std::vector<TensorId> changed;
   if (regions.empty()) return changed;
-  const ChannelExtents extents = measure_channels(graph, regions, samples, threads);
+  const TensorPeaks peaks = measure_channels(graph, regions, samples, threads);
   for (const Region& region : regions) {
-    apply_gains(graph, region, channel_gains(region, extents), changed);
+    apply_gains(graph, region, channel_gains(graph, region, peaks), changed);
   }
   return changed;
 }

@@ -105,7 +105,7 @@ class PatchReader {
 
 Patches collect_patches(const PatchReader& reader, int64_t groups, const std::vector<Array>& exact,
                         const std::vector<Array>& rounded, int threads) {
-  const int64_t kMostValues = 4000000;
+  constexpr int64_t kMostValues = 4'000'000;
   constexpr int64_t kMostRows = 16384;
   const int64_t samples = std::ssize(exact);
   const int64_t each = std::clamp<int64_t>(

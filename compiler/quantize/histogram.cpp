@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <functional>
 
 namespace thimble {
 namespace {
@@ -16,9 +15,23 @@ constexpr size_t kMostLevels = 256;
 
 }  // namespace
 
+void Peaks::add(float peak) {
+  ++samples_;
+  for (float& kept : top_) {
+    if (peak > kept) std::swap(peak, kept);
+  }
+}
+
+float Peaks::tail() const {
+  const int64_t count = std::min(std::ssize(top_), samples_) - 1;
+  float excess = 0;
+  for (int64_t i = 0; i < count; ++i) excess += (top_[i] - top_[count]) / static_cast<float>(count);
+  return excess;
+}
+
 void Histogram::add(std::span<const float> values) {
   octaves_.resize(kOctaves);
-  Interval extent = extent_;
+  Interval extent;
   for (const float value : values) {
     if (!std::isfinite(value)) continue;
     extent = extent.hull({value, value});
@@ -27,7 +40,9 @@ void Histogram::add(std::span<const float> values) {
     if (octave.empty()) octave.resize(kBinsAnOctave);
     ++octave[bin % kBinsAnOctave];
   }
-  extent_ = extent;
+  extent_ = extent_.hull(extent);
+  highs_.add(extent.high);
+  lows_.add(-extent.low);
   add_levels(values);
 }
 
@@ -38,21 +53,6 @@ void Histogram::add_levels(std::span<const float> values) {
     if (!std::isfinite(value) || (place != levels_->end() && *place == value)) continue;
     levels_->insert(place, value);
     if (levels_->size() > kMostLevels) levels_.reset();
-  }
-}
-
-void Histogram::merge(const Histogram& other) {
-  octaves_.resize(kOctaves);
-  extent_ = extent_.hull(other.extent_);
-  for (size_t i = 0; i < other.octaves_.size(); ++i) {
-    if (other.octaves_[i].empty()) continue;
-    octaves_[i].resize(kBinsAnOctave);
-    std::ranges::transform(octaves_[i], other.octaves_[i], octaves_[i].begin(), std::plus());
-  }
-  if (other.levels_) {
-    add_levels(*other.levels_);
-  } else {
-    levels_.reset();
   }
 }
 

@@ -7,6 +7,8 @@
 #include "compiler/ops/convert.h"
 #include "compiler/ops/fake_quantize.h"
 #include "compiler/ops/pointwise.h"
+#include "compiler/ops/pool2d.h"
+#include "compiler/ops/reduce.h"
 #include "compiler/quantize/weights.h"
 
 namespace thimble {
@@ -45,6 +47,22 @@ void release_unusable_weights(Graph& graph, Node& node, const Observer& observer
                   "scale for each output channel",
                   node.name, to_string(weights.type)));
   node.inputs[1] = graph.add_constant(weights.name, to_float(*weights.constant));
+}
+
+// A pool's output shares its input's range, though averages are much smaller; a mean has its own.
+void average_as_mean(const Graph& graph, Node& node) {
+  const auto* pool = node.as<Pool2d>();
+  if (!pool || pool->kind != Pool2d::Kind::Average || pool->divisor || pool->clamp != Clamp{})
+    return;
+  const Shape& input = graph[node.inputs[0]].type.shape;
+  if (pool->window.y.size != input[1] || pool->window.x.size != input[2] ||
+      pool->window.y.padded() || pool->window.x.padded()) {
+    return;
+  }
+  Reduce mean;
+  mean.first_axis = 1;
+  mean.end_axis = 3;
+  node.op = make_op(mean);
 }
 
 OpPtr requantizer_for(const FakeQuantize& fake) {
@@ -86,6 +104,11 @@ Prepared prepare(const Graph& source, const Observer& observer) {
       result.pins[input] = Pin{pin->type, true};
     }
     node.op = fake ? requantizer_for(*fake) : make_op(Pointwise{});
+  }
+  const bool all_float =
+      std::ranges::none_of(result.pins, [](const auto& pin) { return pin.has_value(); });
+  for (Node& node : graph.nodes) {
+    if (all_float) average_as_mean(graph, node);
   }
   return result;
 }

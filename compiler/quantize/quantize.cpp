@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/quantize/calibrate.h"
+#include "compiler/quantize/diagnose.h"
 #include "compiler/quantize/equalize.h"
 #include "compiler/quantize/fit.h"
 #include "compiler/quantize/rewrite.h"
@@ -110,7 +111,13 @@ Quantized quantize_graph(const Graph& graph, const Dataset* calibration,
   }
   const FloatSamples samples(graph, *calibration);
   if (quantizer.needs_data() || options.min_sqnr) quantizer.learn_from(samples);
-  return options.min_sqnr ? quantizer.run_for_goal(samples, cost) : quantizer.run();
+  Quantized result = options.min_sqnr ? quantizer.run_for_goal(samples, cost) : quantizer.run();
+  constexpr int64_t kReportMacs = 2'000'000'000;
+  const int64_t count = std::clamp<int64_t>(kReportMacs / (total_macs(graph) + 1), 1, 16);
+  result.errors = diagnose(
+      result, [&](int64_t index) { return samples.at(index); }, std::min(count, samples.size()),
+      options.threads, observer);
+  return result;
 }
 
 }  // namespace thimble

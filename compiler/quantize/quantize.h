@@ -8,6 +8,7 @@
 #include "compiler/data/dataset.h"
 #include "compiler/ir/graph.h"
 #include "compiler/ir/observer.h"
+#include "compiler/quantize/noise.h"
 #include "compiler/quantize/options.h"
 
 namespace thimble {
@@ -23,6 +24,18 @@ struct Widening {
   Graph before;                     // quantized without them, to tell what they cost
 };
 
+// Values that no reader tells apart, such as those that a following ReLU drops, count as equal.
+struct LayerError {
+  std::string name;
+  std::string op;  // "input" for an input of the model
+  TensorId tensor = 0;
+  DType dtype = DType::Int8;
+  Noise own;          // against the float layer, given the same inputs
+  Noise accumulated;  // against the float model
+  int64_t values = 0;
+  int64_t clipped = 0;  // float values beyond the codes
+};
+
 struct Quantized {
   Graph graph;
   // The float model that `graph` approximates tensor by tensor. Its outputs are the source's, but
@@ -30,6 +43,7 @@ struct Quantized {
   Graph reference;
   std::vector<Interval> visible;  // by tensor of `reference`: see visible_intervals()
   std::optional<Widening> widening;
+  std::vector<LayerError> errors;  // on the first few calibration samples, if there are any
 };
 
 // Gives every real tensor an integer type, keeping what the source model has already fixed. Tensor

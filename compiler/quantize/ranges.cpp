@@ -22,15 +22,29 @@ struct Mass {
 };
 
 // In order of value. Zero is left out, as every range holds it exactly.
-std::vector<Mass> masses_of(std::span<const Evidence> evidence) {
+// With `foresee`, it includes what the tails say that new samples will bring.
+std::vector<Mass> masses_of(std::span<const Evidence> evidence, bool foresee) {
+  constexpr int kTailPoints = 16;
+  constexpr float kTailStep = 0.5F;
   std::vector<Mass> masses;
-  for (const auto& [histogram, visible] : evidence) {
+  for (const Evidence& part : evidence) {
+    const Histogram* histogram = part.histogram;
     const std::vector<Histogram::Bin> bins = histogram->bins();
     double total = 0;
     for (const Histogram::Bin& bin : bins) total += bin.count;
-    for (const auto& [values, count] : bins) {
-      const float value = visible.clamp(values.low / 2 + values.high / 2);
-      if (std::abs(value) > kFinestScale) masses.push_back({value, count / total});
+    const auto add = [&](float value, double count) {
+      value = part.visible.clamp(value);
+      if (std::abs(value) > kFinestScale && std::isfinite(value))
+        masses.push_back({value, count / total});
+    };
+    for (const auto& [values, count] : bins) add(values.low / 2 + values.high / 2, count);
+    // Later layers soften a clipped value, but nothing softens a clipped output.
+    const double unseen = part.is_output ? 2 : 0.25;
+    for (int i = 0; foresee && total > 0 && i < kTailPoints; ++i) {
+      const float beyond = (static_cast<float>(i) + 0.5F) * kTailStep;
+      const double count = unseen * kTailStep * std::exp(-beyond);
+      add(histogram->highs().highest() + beyond * histogram->highs().tail(), count);
+      add(-histogram->lows().highest() - beyond * histogram->lows().tail(), count);
     }
   }
   std::ranges::stable_sort(masses, {}, &Mass::value);
@@ -60,7 +74,7 @@ Interval percentile_range(const std::vector<Mass>& masses, Interval extent) {
 // Trades the error of rounding, which grows with the range, against that of clipping.
 Interval least_error_range(const std::vector<Mass>& masses, Interval extent) {
   // A large value tends to be one that the network responds to, and clipping errs to one side.
-  constexpr double kClippingWeight = 8;
+  constexpr double kClippingWeight = 4;
   constexpr float kShrink = 0.99F;
   const double rounding = total_share(masses) / (12.0 * kSteps * kSteps);
   const auto clipping = [](auto mass, auto end, double limit) {
@@ -76,7 +90,8 @@ Interval least_error_range(const std::vector<Mass>& masses, Interval extent) {
            (range.high > 0 ? clipping(masses.rbegin(), masses.rend(), range.high) : 0);
   };
   // The error is convex, so steps downhill find its minimum.
-  Interval best = extent.hull({0, 0});
+  Interval best = extent.hull({0, 0}).hull(
+      {static_cast<float>(masses.front().value), static_cast<float>(masses.back().value)});
   for (bool moved = true; moved;) {
     moved = false;
     for (const Interval candidate :
@@ -94,9 +109,9 @@ Interval least_error_range(const std::vector<Mass>& masses, Interval extent) {
 // Values that are all multiples of one unit, as pixels and counts are, need no rounding at all.
 std::optional<Quantization> exact_parameters(std::span<const Evidence> evidence, Interval extent) {
   std::vector<float> levels = {0};
-  for (const auto& [histogram, visible] : evidence) {
-    if (!histogram->levels()) return std::nullopt;
-    for (const float level : *histogram->levels()) levels.push_back(visible.clamp(level));
+  for (const Evidence& part : evidence) {
+    if (!part.histogram->levels()) return std::nullopt;
+    for (const float level : *part.histogram->levels()) levels.push_back(part.visible.clamp(level));
   }
   const Interval range = extent.hull({0, 0});
   for (int steps = kSteps; steps > kSteps / 2 && range.width() > kFinestScale * kSteps; --steps) {
@@ -134,7 +149,7 @@ Quantization choose_parameters(std::span<const Evidence> evidence, DType dtype,
         dtype);
   }
   if (const auto exact = exact_parameters(evidence, extent)) return *exact;
-  const std::vector<Mass> masses = masses_of(evidence);
+  const std::vector<Mass> masses = masses_of(evidence, method == RangeMethod::LeastError);
   if (masses.empty() || method == RangeMethod::MinMax) return parameters_for(extent, dtype);
   return parameters_for(method == RangeMethod::Percentile ? percentile_range(masses, extent)
                                                           : least_error_range(masses, extent),

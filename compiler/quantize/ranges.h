@@ -13,6 +13,7 @@ namespace thimble {
 struct Evidence {
   const Histogram* histogram = nullptr;
   Interval visible = Interval::everything();
+  bool is_output = false;  // of the model
 
   Interval extent() const;
 };

@@ -114,14 +114,14 @@ class GroupFit {
   Floats damped(const Block& block, float share, float rows) const {
     Floats gram = block.gram.selfadjointView<Eigen::Lower>();
     gram.diagonal() *= 1 + share;
-    gram.diagonal().array() += rows * step_ * step_ / 12 + 1e-4 * gram.diagonal().mean();
+    gram.diagonal().array() += rows * step_ * step_ / 12 + 1e-5F * gram.diagonal().mean();
     return gram;
   }
 
   void regress(const Block& block, Floats& residual) {
     const auto rows = static_cast<float>(training_rows());
     const float crowding = static_cast<float>(block.size) / rows;
-    const Eigen::LLT<Floats> solver(damped(block, 0.01 * crowding, rows));
+    const Eigen::LLT<Floats> solver(damped(block, 0.01F * crowding, rows));
     if (solver.info() != Eigen::Success) return;
     const Floats training = training_part(block);
     const Floats known = residual.leftCols(training_rows()).transpose();
@@ -140,8 +140,9 @@ class GroupFit {
 
   void round_block(const Block& block) {
     const auto rows = static_cast<float>(patches_.rows);
+    // The fewer the rows for each column, the more of the correlations are chance.
     const float crowding = static_cast<float>(block.size) / rows;
-    const Floats gram = damped(block, 0.001 + 0.1 * crowding, rows);
+    const Floats gram = damped(block, 0.003F + 0.3F * crowding, rows);
     // The loudest inputs are rounded first, while many weights are left to make up for them.
     std::vector<int64_t> order(block.size);
     std::iota(order.begin(), order.end(), 0);
