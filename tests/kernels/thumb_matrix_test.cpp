@@ -252,13 +252,36 @@ TEST(DspMatrix, FittedLinesAreExactForEverySum) {
   EXPECT_EQ(fitted, kCases);
 }
 
-// Every third layer of each kind, from the one at `first`.
+// Shapes on which other libraries' kernels have gone wrong.
+ThumbLayers thumb_troublesome_layers() {
+  Random random(37);
+  const WindowAxis halving{.size = 4, .stride = 2, .pad_before = 1, .pad_after = 1};
+  ThumbLayers layers;
+  for (const ConvSpec& spec :
+       std::vector<ConvSpec>{{{1, 8, 1, 1}, 1, {WindowAxis{3, 1, 2}.padded_same(8), {}}},
+                             {{1, 1, 18, 4}, 4, {{}, WindowAxis{5, 4}.padded_same(18)}},
+                             {{1, 8, 8, 4}, 6, same_window({1, 8, 8}, 3, 1), 2},
+                             {{1, 8, 8, 128}, 128, same_window({1, 8, 8}, 3, 1), 128},
+                             {.input = {1, 4, 4, 8},
+                              .output_channels = 4,
+                              .window = {halving, halving},
+                              .transposed = true},
+                             {.input = {2, 1, 9, 4},
+                              .output_channels = 4,
+                              .window = {{}, {1, 2, 1, 0, -1}},
+                              .transposed = true}}) {
+    layers.push_back(conv_layer(random, spec));
+  }
+  return layers;
+}
+
+// Every fourth layer of each kind, from the one at `first`, and the troublesome ones.
 ThumbLayers thumb_sample(bool wide, size_t first) {
-  ThumbLayers sample;
+  ThumbLayers sample = thumb_troublesome_layers();
   for (const auto& make : {thumb_conv_layers, thumb_depthwise_layers, thumb_depthwise_1d_layers,
                            thumb_transposed_layers, thumb_matmul_layers}) {
     const ThumbLayers layers = make(wide);
-    for (size_t i = first; i < layers.size(); i += 3) sample.push_back(layers[i]);
+    for (size_t i = first; i < layers.size(); i += 4) sample.push_back(layers[i]);
   }
   return sample;
 }

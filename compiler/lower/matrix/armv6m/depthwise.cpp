@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include "compiler/lower/matrix/armv6m/lowerings.h"
 #include "compiler/lower/matrix/armv6m/rescale.h"

@@ -1,6 +1,7 @@
 #include "compiler/lower/matrix/armv6m/rescale.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace thimble::armv6m {
 namespace {

@@ -11,6 +11,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "compiler/lower/matrix/dsp/lowerings.h"
 #include "compiler/lower/matrix/dsp/rescale.h"

@@ -7,6 +7,7 @@
 #include "compiler/lower/matrix/thumb/matmul.h"
 
 #include <array>
+#include <utility>
 
 #include "compiler/lower/matrix/dsp/lowerings.h"
 #include "compiler/lower/matrix/dsp/rescale.h"

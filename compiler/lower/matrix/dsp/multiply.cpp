@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
+#include <utility>
 
 // A block is two pixels by four channels, and a step takes it two slots deeper.
 //

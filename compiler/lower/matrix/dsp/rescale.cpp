@@ -1,6 +1,7 @@
 #include "compiler/lower/matrix/dsp/rescale.h"
 
 #include <algorithm>
+#include <span>
 
 #include "compiler/lower/matrix/dsp/line_fit.h"
 
