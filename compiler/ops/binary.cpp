@@ -101,7 +101,7 @@ Binary::Scaling Binary::scaling(const TensorType& a, const TensorType& b,
       return {.a = multiplier(a_scale / output.scale()),
               .output = multiplier(a_scale * b_scale / output.scale())};
     case Kind::Div:
-      return {.output = multiplier(a.scale() / (b.scale() * output.scale()))};
+      return {.output = multiplier(a_scale / (b_scale * output.scale()))};
     default:
       return {};
   }

@@ -94,15 +94,12 @@ std::optional<Pointwise::Ramp> Pointwise::ramp(const TensorType& input,
                                                const TensorType& output) const {
   using fixed_point::multiplier;
   const CodeRange all = Clamp{}.codes(output);
-  if (steps.empty()) {
-    const Multiplier factor = multiplier(double{input.scale()} / output.scale());
-    return Ramp{factor, factor, false, all};
-  }
+  const Multiplier unit = multiplier(double{input.scale()} / output.scale());
+  if (steps.empty()) return Ramp{unit, unit, false, all};
   // At 8 bits a table costs no more, and rounds only once.
   if (steps.size() > 1 || (input.dtype == DType::Int8 && !tflite_arithmetic)) return std::nullopt;
   const Step& step = steps[0];
-  const Multiplier unit = multiplier(input.scale() / output.scale());
-  const float slope = input.scale() * step.a / output.scale();
+  const double slope = double{input.scale()} * step.a / output.scale();
   switch (step.function) {
     case Function::Clamp:
       return Ramp{unit, unit, false, Clamp{std::min(step.a, step.b), step.b}.codes(output)};

@@ -62,9 +62,14 @@ struct Patch {
 
   template <typename Total, typename Add>
   Total gather(Total total, int32_t channel, const Add& add) const {
+    const int32_t span = width * column_stride;
     for (int32_t y = 0; y < height; ++y) {
       const T* row = first + y * row_stride + channel;
-      for (int32_t x = 0; x < width; ++x) total = add(total, row[x * column_stride]);
+      int32_t at = span;
+      do {
+        at -= column_stride;
+        total = add(total, row[at]);
+      } while (at != 0);
     }
     return total;
   }

@@ -22,7 +22,7 @@ std::vector<TestLayer> arithmetic_layers(uint32_t seed, int share) {
   return all;
 }
 
-TEST(ArithmeticKernels, PortableOnHost) { check_kernels("host", arithmetic_layers(1, 12)); }
+TEST(ArithmeticKernels, PortableOnHost) { check_kernels("host", arithmetic_layers(1, 9)); }
 
 TEST(ArithmeticKernels, CortexM0Plus) { check_kernels("cortex-m0plus", arithmetic_layers(4, 9)); }
 
@@ -36,7 +36,7 @@ TEST(ArithmeticKernels, CortexM55) {
 }
 
 TEST(ArithmeticKernels, CortexM55WithClang) {
-  check_kernels("cortex-m55", arithmetic_layers(7, 12), {.simulator = {.compiler = "clang"}});
+  check_kernels("cortex-m55", arithmetic_layers(7, 9), {.simulator = {.compiler = "clang"}});
 }
 
 // The M55 is offered the kernels of every instruction set.
