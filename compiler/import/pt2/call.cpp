@@ -224,7 +224,18 @@ const TensorMeta& Call::result_meta(size_t index) const {
   return context_.program.meta(node_.results[index].text);
 }
 
-Shape Call::result_shape(size_t index) const { return context_.symbols.shape(result_meta(index)); }
+bool Call::shapes_recorded_rightly() const {
+  return node_.results.empty() || !context_.misrecorded.contains(node_.results[0].text);
+}
+
+Shape Call::result_shape(size_t index) const {
+  if (!shapes_recorded_rightly()) {
+    user_error(
+        "the torch that saved this file mistook the shape of an LSTM's final state. Export with a "
+        "fixed batch of 1, or with torch 2.13 or later");
+  }
+  return context_.symbols.shape(result_meta(index));
+}
 
 bool Call::result_needed(size_t index) const {
   return index < node_.results.size() && context_.needed.contains(node_.results[index].text);

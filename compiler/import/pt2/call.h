@@ -30,6 +30,9 @@ struct Context {
   Symbols symbols;
   Builder builder;
   std::set<std::string> needed;  // the tensors that something reads
+  // Older versions of torch record an LSTM's final states with an axis too many unless the batch is
+  // 1, and so misrecord all that is computed from them.
+  std::set<std::string> misrecorded;
 };
 
 // One node's arguments, by their names in the ATen schema. The file omits defaults, so the reader
@@ -81,6 +84,7 @@ class Call {
   std::vector<int> axes(std::string_view name, size_t rank);
 
   // As the file records them.
+  bool shapes_recorded_rightly() const;
   const TensorMeta& meta(std::string_view name) const;
   const TensorMeta& result_meta(size_t index = 0) const;
   Shape result_shape(size_t index = 0) const;

@@ -202,7 +202,8 @@ class ProgramImporter {
         if (result_.unsupported.empty()) b_.output(name, call.operand(name, call.dtype_of(name)));
       } else if (!lost_.contains(output.text)) {
         const TensorMeta& meta = program_.meta(output.text);
-        const Permutation order = memory_order(meta);
+        const Permutation order =
+            context_.misrecorded.contains(output.text) ? Permutation{} : memory_order(meta);
         const TensorId tensor = values_.read(output.text);
         b_.output(name, order.empty() ? tensor : b_.transpose(tensor, order));
         result_.graph.outputs.back().order = order;
@@ -244,12 +245,25 @@ class ProgramImporter {
     return std::ranges::any_of(argument.items, [&](const Argument& item) { return is_lost(item); });
   }
 
+  void note_wrong_records(const SourceNode& node) {
+    Names& wrong = context_.misrecorded;
+    const bool inherits = std::ranges::any_of(
+        tensors_read(node), [&](const std::string& name) { return wrong.contains(name); });
+    for (const Argument& result : node.results) {
+      if (result.kind != Argument::Kind::Tensor) continue;
+      if (inherits ||
+          (node.target == "aten.lstm.input" && program_.meta(result.text).sizes.size() == 4))
+        wrong.insert(result.text);
+    }
+  }
+
   void import_node(const SourceNode& node) {
     const Conversion conversion = find_conversion(node.target);
     const bool follows_a_refusal =
         !result_.unsupported.empty() &&
         std::ranges::any_of(node.arguments,
                             [&](const NamedArgument& argument) { return is_lost(argument.value); });
+    note_wrong_records(node);
     b_.set_layer(node.layer);
     try {
       if (conversion.convert == nullptr) {
@@ -280,6 +294,7 @@ class ProgramImporter {
   void add_placeholders(const SourceNode& node) {
     for (const Argument& result : node.results) {
       if (result.kind != Argument::Kind::Tensor) continue;
+      if (context_.misrecorded.contains(result.text)) lost_.insert(result.text);
       try {
         values_.define(result.text,
                        result_.graph.add_tensor(node.layer, recorded_type(result.text)));
@@ -307,7 +322,7 @@ class ProgramImporter {
       const std::string& name = node.results[i].text;
       const TensorId tensor = as_recorded(name, tensors[i]);
       if (written && i == 0) {
-        if (b_.shape(tensor) != recorded_type(*written).shape) {
+        if (b_.shape(tensor) != values_.shape(*written)) {
           call.refuse("out", "it should have the shape of the result");
         }
         values_.write(*written, tensor);
@@ -339,6 +354,7 @@ class ProgramImporter {
   // Checks a result against the file's own record of it.
   TensorId as_recorded(const std::string& name, TensorId tensor) {
     const TensorMeta& meta = program_.meta(name);
+    if (context_.misrecorded.contains(name)) return cast(b_, tensor, graph_dtype(meta.type));
     const Shape shape = b_.shape(tensor);
     // Sizes that PyTorch took to depend on data, such as under a constant mask, are known now.
     for (size_t axis = 0; axis < std::min(shape.size(), meta.sizes.size()); ++axis) {

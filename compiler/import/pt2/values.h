@@ -25,6 +25,9 @@ class Values {
   void define_view(const std::string& name, const std::string& parent, TensorId tensor, View view);
   void define_synonym(const std::string& name, const std::string& other);
 
+  Shape shape(const std::string& name) const {
+    return builder_.shape(values_[index_of(name)].tensor);
+  }
   TensorId read(const std::string& name);
   void write(const std::string& name, TensorId tensor);
   // Whether anything has been written to the memory of this tensor.

@@ -16,12 +16,16 @@ class Model(nn.Module):
         self.conv = nn.Conv2d(2, 4, 3)
         self.norm = nn.BatchNorm2d(4)
         self.weight = nn.Parameter(torch.randn(9, 6)[1:, 2:].T)
+        self.lstm = nn.LSTM(4, 2, batch_first=True, bidirectional=True)
         self.gain = torch.rand(8, dtype=torch.float64)
         self.register_buffer("total", torch.ones(8), persistent=False)
         self.register_buffer("hidden", torch.arange(8) % 3 == 0)
 
     def forward(self, image: Tensor) -> Tensor:
-        x = self.norm(self.conv(image)).relu_().mean((2, 3)) @ self.weight * self.gain.float()
+        _, (h, c) = self.lstm(self.norm(self.conv(image)).relu_().flatten(2).transpose(1, 2))
+        # These versions record wrong shapes for the states, and for all that follows.
+        x = torch.cat([h[-1], c[:1].squeeze(0)], -1).unsqueeze(1).flatten(1).reshape(-1, 4)
+        x = x @ self.weight * self.gain.float()
         with torch.no_grad():
             self.total.add_(x.sum(0))
         return (x + self.total).masked_fill(self.hidden, -torch.inf).softmax(-1)
@@ -35,7 +39,7 @@ def main() -> None:
     model.conv.weight.data = model.conv.weight.contiguous(memory_format=torch.channels_last)
     images = torch.randn(2, 2, 5, 5)
     program = torch.export.export(
-        model, (images,), dynamic_shapes=({0: torch.export.Dim("batch")},)
+        model, (images,), dynamic_shapes=({0: torch.export.Dim.AUTO},), strict=False
     )
     # Stack traces would publish the paths of the machine that saved the model.
     for module in program.graph_module.modules():

@@ -15,12 +15,15 @@ std::vector<TensorId> parts_to_join(Call& c) {
 }
 
 Results concatenate(Call& c) {
-  const int axis = c.axis("dim", c.result_meta().sizes.size(), 0);
-  return compose::concat(c.builder(), parts_to_join(c), axis);
+  const std::vector<TensorId> parts = parts_to_join(c);
+  size_t rank = 0;  // an empty part may have just one axis
+  for (const TensorId part : parts) rank = std::max(rank, c.builder().shape(part).size());
+  return compose::concat(c.builder(), parts, c.axis("dim", rank, 0));
 }
 
 Results stack_parts(Call& c) {
-  return stack(c.builder(), parts_to_join(c), c.axis("dim", c.result_meta().sizes.size(), 0));
+  const std::vector<TensorId> parts = parts_to_join(c);
+  return stack(c.builder(), parts, c.axis("dim", c.builder().shape(parts[0]).size() + 1, 0));
 }
 
 // hstack and vstack, which first give their parts enough axes.

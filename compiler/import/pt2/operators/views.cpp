@@ -27,10 +27,43 @@ Convert scatter_through(TakeView view) {
   };
 }
 
-// However the arguments describe the new shape, the file records what they come to.
+// The new shape by PyTorch's rules, for the operators that reshape_as_recorded() serves.
+Shape shape_by_arguments(Call& c) {
+  const std::string_view name = operator_name(c.node().target);
+  const TensorId x = c.self();
+  Shape shape = c.builder().shape(x);
+  if (name.starts_with("unsqueeze")) {
+    shape.insert(shape.begin() + c.axis("dim", shape.size() + 1), 1);
+  } else if (name.starts_with("squeeze")) {
+    const std::vector<int> axes =
+        c.has("dim") ? c.axes("dim", shape.size()) : identity_permutation(shape.size());
+    for (int axis = static_cast<int>(shape.size()); axis-- > 0;) {
+      if (shape[axis] == 1 && std::ranges::count(axes, axis) != 0)
+        shape.erase(shape.begin() + axis);
+    }
+  } else if (name == "flatten" && !shape.empty()) {
+    const int first = c.axis("start_dim", shape.size(), 0);
+    const int last = std::max(first, c.axis("end_dim", shape.size(), -1));
+    shape.erase(shape.begin() + first, shape.begin() + last);
+    shape[first] = -1;
+  } else if (c.has("size") || c.has("shape")) {
+    shape = c.integers(c.has("size") ? "size" : "shape");
+  } else {
+    return c.result_shape();
+  }
+  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+    *open = 1;
+    check_limits(shape);
+    *open = c.builder().type(x).elements() / std::max<int64_t>(element_count(shape), 1);
+  }
+  return shape;
+}
+
+// The record is to be preferred: under it, squeeze() keeps a dynamic batch that is now 1.
 Results reshape_as_recorded(Call& c) {
   c.accept({"size", "sizes", "shape", "other", "dim", "start_dim", "end_dim"});
-  return c.builder().reshape(c.self(), c.result_shape());
+  return c.builder().reshape(
+      c.self(), c.shapes_recorded_rightly() ? c.result_shape() : shape_by_arguments(c));
 }
 
 Results expand_as_recorded(Call& c) {
