@@ -28,13 +28,17 @@ std::string inert_json(const nlohmann::json& data) {
 
 }  // namespace
 
-std::string report_html(const std::string& report_json, const std::vector<LayerRatios>& errors) {
+std::string report_html(const std::string& report_json, const std::vector<LayerError>& errors) {
   nlohmann::json data{{"report", nlohmann::json::parse(report_json)},
                       {"errors", nlohmann::json::array()}};
-  const auto tenths = [](double value) { return std::max(std::round(value * 10) / 10, -999.0); };
-  for (const auto& [name, op, own, accumulated] : errors) {
-    data["errors"].push_back(
-        {{"name", name}, {"op", op}, {"own", tenths(own)}, {"accumulated", tenths(accumulated)}});
+  const auto tenths = [](const Noise& noise) {
+    return std::max(std::round(noise.decibels() * 10) / 10, -999.0);
+  };
+  for (const LayerError& error : errors) {
+    data["errors"].push_back({{"name", error.name},
+                              {"op", error.op},
+                              {"own", tenths(error.own)},
+                              {"accumulated", tenths(error.accumulated)}});
   }
   std::string page(page_file("report.html"));
   fill_slot(page, "@STYLE@", page_file("report.css"));
