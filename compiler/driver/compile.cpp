@@ -56,17 +56,6 @@ SelfTest make_self_test(const Graph& graph, const Dataset* calibration) {
   return {inputs, Interpreter(graph).run(inputs)};
 }
 
-// Enough to rank the layers, at a small part of the time that calibration took.
-std::vector<LayerError> sample_errors(const Compilation& compilation, const Dataset& calibration,
-                                      const CompileOptions& options) {
-  constexpr int64_t kMacs = 500'000'000;
-  const FloatSamples samples(compilation.source, calibration);
-  const int64_t count = std::clamp<int64_t>(kMacs / (total_macs(compilation.source) + 1), 1, 8);
-  return diagnose(
-      compilation.quantized, [&](int64_t index) { return samples.at(index); },
-      std::min(count, samples.size()), options.quantize.threads, options.observer);
-}
-
 double estimated_cycles(const Graph& graph, const Target& target) {
   double cycles = 0;
   for (const auto& choice : select_kernels(graph, target))
@@ -125,7 +114,6 @@ Compilation compile(Graph graph, const CompileOptions& options) {
       lower_graph(log.run(integer_passes(options.passes), result.quantized.graph), options);
   if (options.emit.self_test)
     result.program.self_test = make_self_test(result.program.graph, calibration.get());
-  if (calibration) result.errors = sample_errors(result, *calibration, options);
   return result;
 }
 
@@ -139,7 +127,8 @@ Files generate_files(const Compilation& compilation, const std::vector<Package>&
     files.merge(package_files(package, compilation.program, files));
   }
   files["report.json"] = report_json(compilation.program);
-  files["report.html"] = report_html(files["report.json"], compilation.errors);
+  files["report.html"] =
+      report_html(files["report.json"], compilation.program.graph, compilation.quantized.errors);
   return files;
 }
 

@@ -15,7 +15,6 @@
 #include "compiler/memory/options.h"
 #include "compiler/package/package.h"
 #include "compiler/passes/pipeline.h"
-#include "compiler/quantize/diagnose.h"
 #include "compiler/quantize/quantize.h"
 
 namespace thimble {
@@ -34,10 +33,9 @@ struct CompileOptions {
 };
 
 struct Compilation {
-  Graph source;                    // simplified, and quantized only as far as its file was
-  Quantized quantized;             // has the tensor ids of `source`
-  Program program;                 // its graph is the integer reference for the generated code
-  std::vector<LayerError> errors;  // on a few calibration samples, if there are any
+  Graph source;         // simplified, and quantized only as far as its file was
+  Quantized quantized;  // has the tensor ids of `source`
+  Program program;      // its graph is the integer reference for the generated code
 };
 
 Compilation compile(const std::filesystem::path& model, const CompileOptions& options);

@@ -26,20 +26,39 @@ std::string inert_json(const nlohmann::json& data) {
   return text;
 }
 
-}  // namespace
+// Errors are measured before the last passes, which may give a layer a new output tensor.
+const LayerError* error_of(const Node& node, const std::vector<LayerError>& errors) {
+  const auto exact = std::ranges::find(errors, node.output(), &LayerError::tensor);
+  if (exact != errors.end()) return &*exact;
+  const auto is_namesake = [&](const LayerError& error) {
+    return error.name == node.name && error.op == node.op->name();
+  };
+  return std::ranges::count_if(errors, is_namesake) == 1
+             ? &*std::ranges::find_if(errors, is_namesake)
+             : nullptr;
+}
 
-std::string report_html(const std::string& report_json, const std::vector<LayerError>& errors) {
-  nlohmann::json data{{"report", nlohmann::json::parse(report_json)},
-                      {"errors", nlohmann::json::array()}};
+// By layer; null for one that was not measured.
+nlohmann::json describe_errors(const Graph& graph, const std::vector<LayerError>& errors) {
   const auto tenths = [](const Noise& noise) {
     return std::max(std::round(noise.decibels() * 10) / 10, -999.0);
   };
-  for (const LayerError& error : errors) {
-    data["errors"].push_back({{"name", error.name},
-                              {"op", error.op},
-                              {"own", tenths(error.own)},
-                              {"accumulated", tenths(error.accumulated)}});
+  nlohmann::json list = nlohmann::json::array();
+  for (const Node& node : graph.nodes) {
+    nlohmann::json& entry = list.emplace_back();
+    if (const LayerError* error = error_of(node, errors)) {
+      entry = {{"own", tenths(error->own)}, {"accumulated", tenths(error->accumulated)}};
+    }
   }
+  return list;
+}
+
+}  // namespace
+
+std::string report_html(const std::string& report_json, const Graph& graph,
+                        const std::vector<LayerError>& errors) {
+  const nlohmann::json data{{"report", nlohmann::json::parse(report_json)},
+                            {"errors", describe_errors(graph, errors)}};
   std::string page(page_file("report.html"));
   fill_slot(page, "@STYLE@", page_file("report.css"));
   fill_slot(page, "@SCRIPT@", page_file("report.js"));

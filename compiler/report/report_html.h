@@ -3,11 +3,13 @@
 #include <string>
 #include <vector>
 
-#include "compiler/quantize/diagnose.h"
+#include "compiler/quantize/quantize.h"
 
 namespace thimble {
 
-// The text of report.html: page/ with the text of report.json inside.
-std::string report_html(const std::string& report_json, const std::vector<LayerError>& errors);
+// The text of report.html: page/ with the text of report.json inside, and the errors of the layers
+// of `graph`.
+std::string report_html(const std::string& report_json, const Graph& graph,
+                        const std::vector<LayerError>& errors);
 
 }  // namespace thimble

@@ -2,6 +2,7 @@
 // Names come from the model file, so they reach the page only as text nodes.
 
 const {report, errors} = JSON.parse(document.getElementById("data").textContent);
+const hasErrors = errors.some(Boolean);
 const byId = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en-US");
 const bytes = (number) => `${count(number)} B`;
@@ -53,18 +54,9 @@ function showPorts() {
     html("tbody", {}, report.inputs.map(row("input")), report.outputs.map(row("output"))));
 }
 
-// Errors are measured before the last fusions, so a layer takes that of the last part of it.
-function errorOf(layer) {
-  if (layer.kernel === "view") return undefined;
-  const parts = errors.filter(({name}) => name === layer.name || layer.fused.includes(name));
-  const namesakes = report.layers.filter(({name}) => name === layer.name);
-  if (namesakes.length === 1) return parts.at(-1);
-  const rank = namesakes.filter(({op}) => op === layer.op).indexOf(layer);
-  return parts.filter(({op}) => op === layer.op)[rank];
-}
-
 function layerDetails(layer) {
-  return html("details", {}, html("summary", {}, layer.name), html("ul", {},
+  const name = layer.name.split(/(?<=[./_])/).flatMap((part) => [part, html("wbr", {})]);
+  return html("details", {}, html("summary", {}, name), html("ul", {},
     html("li", {}, `${layer.op} ${layer.attributes}`),
     layer.fused.length > 0 && html("li", {}, `Fused into it: ${layer.fused.join(", ")}`),
     layer.scratch_bytes > 0 && html("li", {}, `Scratch: ${bytes(layer.scratch_bytes)}`),
@@ -107,20 +99,21 @@ function layerColumns() {
     amount("Weight bytes", "weight_bytes"),
     amount("Live RAM", "live_bytes", true),
     amount("Est. cycles", "estimated_cycles", true),
-    ...(errors.length ? [decibels("Own dB", "own"), decibels("Total dB", "accumulated")] : []),
+    ...(hasErrors ? [decibels("Own dB", "own"), decibels("Total dB", "accumulated")] : []),
   ];
 }
 
 function showLayers() {
-  const layers = report.layers;
-  layers.forEach((layer, index) => Object.assign(layer, {index, error: errorOf(layer)}));
-  byId("error-note").textContent = errors.length
+  const layers = report.layers
+    .map((layer, index) => ({...layer, index, error: errors[index] ?? undefined}))
+    .filter((layer) => layer.kernel !== "view");
+  byId("error-note").textContent = hasErrors
     ? "The last two columns are signal-to-noise ratios on the first calibration samples: of the " +
       "layer alone, and of all layers up to it. Higher is better."
     : "Quantization error is shown for a model that was compiled with --calib.";
 
   const columns = layerColumns();
-  const rows = layers.map((layer) => html("tr", {class: layer.kernel === "view" ? "free" : ""}));
+  const rows = new Map(layers.map((layer) => [layer, html("tr", {})]));
   for (const column of columns) {
     const largest = column.bar && layers.reduce((most, l) => Math.max(most, column.key(l)), 1);
     for (const layer of layers) {
@@ -130,10 +123,10 @@ function showLayers() {
         cell.classList.add("share");
         cell.style.setProperty("--share", `${(100 * column.key(layer)) / largest}%`);
       }
-      rows[layer.index].append(cell);
+      rows.get(layer).append(cell);
     }
   }
-  const body = html("tbody", {}, rows);
+  const body = html("tbody", {}, [...rows.values()]);
 
   function sortBy(column, heading) {
     const before = heading.getAttribute("aria-sort");
@@ -146,7 +139,7 @@ function showLayers() {
       const order = typeof a === "string" ? a.localeCompare(b, "en", {numeric: true}) : a - b;
       return descending ? -order : order;
     };
-    for (const layer of [...layers].sort(compare)) body.append(rows[layer.index]);
+    for (const layer of [...layers].sort(compare)) body.append(rows.get(layer));
   }
   const headings = columns.map((column) => {
     const button = html("button", {type: "button"}, column.heading);
