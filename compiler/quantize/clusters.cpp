@@ -212,7 +212,7 @@ class Clusterer {
     const DType dtype = widths_.tensors[id];
     Cluster& own = cluster(id);
     if (!own.fixed) {
-      if (!calibrated_) refuse_without_calibration(id);
+      if (!calibrated_ && !evidence(id).empty()) refuse_without_calibration(id);
       own.fixed = choose_parameters(evidence(id), dtype, method_);
       own.fixed->scales[0] = std::max(own.fixed->scales[0], finest);
     }

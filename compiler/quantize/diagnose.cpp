@@ -46,6 +46,9 @@ class Diagnosis {
       rows[i].accumulated = Noise::between(real, code, visible);
       rows[i].own = node ? Noise::between(in_float(*node, id, reals, codes), code, visible)
                          : rows[i].accumulated;
+      // Weights that make up for earlier errors leave the float layer on purpose.
+      if (rows[i].own.decibels() < rows[i].accumulated.decibels())
+        rows[i].own = rows[i].accumulated;
       rows[i].values = real.size();
       rows[i].clipped = count_clipped(real, code.type(), visible);
     }

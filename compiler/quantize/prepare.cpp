@@ -9,6 +9,7 @@
 #include "compiler/ops/pointwise.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/reduce.h"
+#include "compiler/quantize/ranges.h"
 #include "compiler/quantize/weights.h"
 
 namespace thimble {
@@ -65,6 +66,15 @@ void average_as_mean(const Graph& graph, Node& node) {
   node.op = make_op(mean);
 }
 
+// Sixteen-bit kernels have no zero point, so an asymmetric range gives up at most one bit.
+TensorType type_of(const FakeQuantize& fake, const Shape& shape) {
+  TensorType type{fake.dtype, shape, fake.quantization};
+  if (type.dtype == DType::Int16 && type.zero_point() != 0) {
+    type.quantization = parameters_for(representable(type), type.dtype);
+  }
+  return type;
+}
+
 OpPtr requantizer_for(const FakeQuantize& fake) {
   if (fake.lowest == lowest_value(fake.dtype) && fake.highest == highest_value(fake.dtype)) {
     return make_op(Pointwise{});
@@ -98,7 +108,7 @@ Prepared prepare(const Graph& source, const Observer& observer) {
     const auto* fake = node.as<FakeQuantize>();
     const TensorId input = node.inputs[0];
     std::optional<Pin>& pin = result.pins[node.output()];
-    if (fake) pin = Pin{{fake->dtype, graph[input].type.shape, fake->quantization}};
+    if (fake) pin = Pin{type_of(*fake, graph[input].type.shape)};
     if (!pin) pin = result.pins[input];
     if (pin && !result.pins[input] && std::ranges::all_of(uses.readers(input), reader_rounds)) {
       result.pins[input] = Pin{pin->type, true};

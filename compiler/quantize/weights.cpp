@@ -83,13 +83,15 @@ Quantization weight_scales(const Array& weights, std::span<const double> bias,
                            const TensorType& x) {
   constexpr double kFinest = 0x1p-60;
   const double room = accumulator_reach(x) * x.scale();
+  // A larger bias could need a rescale too small for a Multiplier.
+  const double bias_room = std::min(accumulator_reach(x) / 4, 0x1p31 - 0x1p24) * x.scale();
   const double reach = representable(x).reach();
   Quantization result;
   for (const RowSize& row : row_sizes(weights)) {
     const double offset = std::abs(bias[result.scales.size()]);
     // Rounding at most doubles a weight.
     const double scale = std::max(
-        {row.largest / INT8_MAX, 4 * row.total * reach / room, 4 * offset / room, kFinest});
+        {row.largest / INT8_MAX, 4 * row.total * reach / room, offset / bias_room, kFinest});
     result.scales.push_back(static_cast<float>(std::min(scale, 0x1p126)));
   }
   return result;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 
 #include "compiler/ops/gru.h"
@@ -75,6 +76,7 @@ TEST(Recurrent, KernelsMatchTheReference) {
   layers.push_back(recurrent_layer(random, {CellKind::Gru, {2, 1, 1, 1}}));
   layers.push_back(recurrent_layer(random, {CellKind::Gru, {3, 1, 9, 6}, 1e5F}));
   check_kernels("cortex-m55", layers, {.prefix = "helium."});
+  check_kernels("cortex-m55", layers, {.prefix = "helium.", .simulator = {.compiler = "clang"}});
   check_kernels("cortex-m4", layers);
   check_kernels("cortex-m0plus", layers, {.prefix = "armv6m."});
   for (const size_t index : {1, 4, 7, 10}) layers.push_back(recurrent_in_float(layers[index]));
