@@ -10,7 +10,7 @@ CONFIGURE = cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON --log-level=WARN
 BUILD = cmake --build build -j $(JOBS)
 DIGITS = examples/digits
 
-.PHONY: all demo build-tests test python-env python-package test-live lint docs bench bench-check deb clean
+.PHONY: all demo build-tests test python-env python-package test-live lint docs bench bench-check bench-accuracy deb clean
 
 all:
 	@scripts/install-packages build
@@ -59,6 +59,11 @@ bench: all python-env
 bench-check: all
 	@scripts/install-packages device python
 	python3 -m bench.check
+
+bench-accuracy: all python-env
+	$(PYTHON_ENV)/bin/python -m pip install -q huggingface_hub
+	$(PYTHON_ENV)/bin/python -m pip install -q --no-deps -r bench/accuracy/requirements.txt
+	$(PYTHON_ENV)/bin/python -m bench.accuracy
 
 deb: all
 	@scripts/install-packages deb

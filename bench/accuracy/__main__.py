@@ -60,7 +60,9 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
     parser.add_argument("--thimble", type=Path, default=Path("build/thimble"))
     parser.add_argument("--cache", type=Path, default=Path("build/accuracy"))
-    parser.add_argument("--options", default="", help="for Thimble, as in --options='--no-equalize'")
+    parser.add_argument(
+        "--options", default="", help="for Thimble, as in --options='--no-equalize'"
+    )
     arguments = parser.parse_args()
 
     print("| Model | PT2E, dB | Thimble, dB | Gain | Accuracy, % | PT2E left in float |")

@@ -43,7 +43,10 @@ def train(model: nn.Module, inputs: Tensor, targets: Tensor, epochs: int, rate: 
 
 def digits(name: str) -> Task:
     arrays = (np.load(DIGITS / f"{part}.npy") for part in ("calibration", "test", "labels"))
-    return Task(torch.export.load(DIGITS / f"{name}.pt2").module(check_guards=False), *map(torch.tensor, arrays))
+    return Task(
+        torch.export.load(DIGITS / f"{name}.pt2").module(check_guards=False),
+        *map(torch.tensor, arrays),
+    )
 
 
 def trained_on_mnist(model: nn.Module, epochs: int) -> Task:
