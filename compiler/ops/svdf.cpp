@@ -36,8 +36,8 @@ std::vector<T> svdf_sums(Inputs inputs, SvdfValues<T>& values, const Remember& r
 }  // namespace
 
 std::array<Multiplier, 2> Svdf::multipliers(Types inputs, const TensorType& y) {
-  return {Multiplier::from(inputs[0].scale() * inputs[2].scale() / inputs[1].scale()),
-          Multiplier::from(inputs[1].scale() * inputs[3].scale() / y.scale())};
+  return {Multiplier::from(double{inputs[0].scale()} * inputs[2].scale() / inputs[1].scale()),
+          Multiplier::from(double{inputs[1].scale()} * inputs[3].scale() / y.scale())};
 }
 
 std::vector<TensorType> Svdf::infer(Types inputs) const {

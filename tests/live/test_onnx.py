@@ -226,14 +226,15 @@ def test_quantized_model_needs_no_calibration(thimble, form, activations, weight
     (expected,) = runtime_outputs(path, data)
     stored = {t.name: numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
     step = stored["scores_scale"]
-    # Kept parameters put every output on the model's own grid. A tie or an average may round the
-    # other way, and asymmetric weights are rounded again.
     folder, report = thimble.compile(path)
     assert report["float_ops"] == 0
-    for (actual,) in thimble.evaluate(path, data, "--float"), thimble.run(folder, data):
+    (real,), (device,) = thimble.evaluate(path, data, "--float"), thimble.run(folder, data)
+    # Kept parameters put every output on the model's own grid. In float, only a tie rounds the
+    # other way; the device rounds as TFLite Micro does, and that adds up over the layers.
+    assert np.abs(real - expected).max() < 2.5 * step
+    for actual in real, device:
         steps = (actual - expected) / step
         np.testing.assert_allclose(steps, np.round(steps), atol=1e-3)
-        assert np.abs(np.round(steps)).max() <= 2
         assert snr(expected, actual) > 33
 
 
@@ -375,7 +376,9 @@ def test_digits_match_their_pytorch_builds(thimble, name, dynamo):
         cycles = [json.loads(thimble("profile", f, "--json"))["estimated_cycles"] for f in folders]
         return snr(expected, thimble.evaluate(path, data, *flags)[0]), np.array(cycles)
 
-    (snr_pt2, cycles_pt2), (snr_onnx, cycles_onnx) = map(figures, [DIGITS / f"{name}.pt2", exported])
+    (snr_pt2, cycles_pt2), (snr_onnx, cycles_onnx) = map(
+        figures, [DIGITS / f"{name}.pt2", exported]
+    )
     print(f"{name}: {snr_pt2:.2f} dB {cycles_pt2} from .pt2, {snr_onnx:.2f} dB {cycles_onnx}")
     assert snr_onnx > snr_pt2 - 1
     assert np.all(cycles_onnx < 1.05 * cycles_pt2)

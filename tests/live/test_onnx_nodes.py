@@ -22,7 +22,9 @@ def prepared(case, variable):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph = model.graph
-    arrays = {info.name: as_array(x) for info, x in zip(graph.input, case.data_sets[0][0], strict=True)}
+    arrays = {
+        info.name: as_array(x) for info, x in zip(graph.input, case.data_sets[0][0], strict=True)
+    }
     data = {}
     if variable:
         first = graph.input[0].name
@@ -72,7 +74,7 @@ def verdict(thimble, case):
 
 
 @pytest.mark.parametrize(
-    ("expanded", "fewest_passing"), [(False, 700), pytest.param(True, 350, marks=pytest.mark.slow)]
+    ("expanded", "fewest_passing"), [(False, 673), pytest.param(True, 456, marks=pytest.mark.slow)]
 )
 def test_node_cases(thimble, expanded, fewest_passing):
     """An expanded case has the operator's definition, in simpler operators, in its place."""

@@ -181,7 +181,7 @@ unary("HARD_SWISH", BYTES, -0.4, 3.5)
 unary("LEAKY_RELU", ALL, -1, 3.5, options="LeakyRelu", alpha=0.3)
 unary("RELU", ALL, 0, 3.7)
 unary("RSQRT", ALL, 0, 3.3, positive=True)
-for function in "CEIL COS EXP FLOOR NEG ROUND SIN SQUARE".split():
+for function in "CEIL", "COS", "EXP", "FLOOR", "NEG", "ROUND", "SIN", "SQUARE":
     unary(function, "float32")
 unary("LOG", "float32", positive=True)
 unary("SQRT", "float32", positive=True)
@@ -420,3 +420,32 @@ def _(n):
     x = n.input(4, 16, dtype="uint8")
     y = dense(n, n.op("QUANTIZE", [x], n.spanning(x.shape, -1.9, 2.3)), (4, 8))
     return n.op("QUANTIZE", [y], n.spanning(y.shape, -2.1, 1.9, "uint8"))
+
+
+# From a scale of 0.1, these put results on ties, which show whether a factor went through float32.
+TIE_SCALES = (0.07, 0.01), (0.27, 0.03), (0.21, 0.03), (0.63, 0.07), (0.77, 0.11)
+
+
+@case("ties_in_products", "int8")
+def _(n):
+    outputs = []
+    x = n.input(200, 1, low=-12.8, high=12.7)
+    for scale, to in TIE_SCALES:
+        one, y = n.tensor((1, 1), "int8", scale, data=[1]), n.tensor(x.shape, "int8", to)
+        outputs.append(n.op("FULLY_CONNECTED", [x, one, None], y, "FullyConnected"))
+        outputs.append(n.op("BATCH_MATMUL", [x, one], n.like(y), "BatchMatMul"))
+    return outputs
+
+
+@case("ties_in_svdf", "int8")
+def _(n):
+    outputs = []
+    x = n.input(200, 1, low=-12.8, high=12.7)
+    for scale, to in TIE_SCALES:
+        y = n.tensor(x.shape, "int8", to)
+        for history, weight in (y, 1), (x, scale):
+            weights = [n.tensor((1, 1), "int8", s, data=[1]) for s in (scale / weight, weight)]
+            bias = n.tensor([1], "int32", history.scale * weight, data=[0])
+            inputs = [x, *weights, bias, n.state(n.like(history))]
+            outputs.append(n.op("SVDF", inputs, n.like(y), "SVDF", rank=1))
+    return outputs
