@@ -275,3 +275,56 @@ def test_mlperf_tiny_float_models(thimble, name):
     assert_same(thimble.evaluate(folder / "float.tflite", data, "--float"), [expected])
     _, report = thimble.compile(folder / "float.tflite", "--calib", data)
     assert report["float_ops"] == 0
+
+
+def test_operators_against_numpy(thimble):
+    """TFLite Micro lacks these, or takes them only with constant inputs."""
+    net = Net("float32")
+    x = net.input(3, 4)
+
+    def integers(name, inputs, *shape):
+        return net.op(name, inputs, net.tensor(shape, "int32"))
+
+    shape = integers("SHAPE", [x], 2)
+    count = integers("REDUCE_PROD", [shape, 0])
+    rows = integers("FLOOR_MOD", [integers("RANGE", [-4, count, 5], 4), 3], 4)
+    halves = integers("FLOOR_DIV", [shape, integers("RANK", [x])], 2)
+    two, zeros = net.tensor((), "float32", data=2), net.op("ZEROS_LIKE", [x], net.like(x))
+    twos = net.op("FILL", [integers("BROADCAST_ARGS", [shape, [1]], 2), two], net.like(x))
+    positive = net.op("GREATER", [x, zeros], net.tensor(x.shape, "bool"))
+    some, every = (
+        net.op(name, [positive, 1], net.tensor([3], "bool"))
+        for name in ("REDUCE_ANY", "REDUCE_ALL")
+    )
+    net.output(
+        net.op("GATHER", [x, rows], net.like(x, (4, 4))),
+        net.op("TILE", [x, halves], net.like(x, (3, 8))),
+        net.op("SELECT", [some, x, twos], net.like(x)),
+        net.op("SELECT", [every, x, twos], net.like(x)),
+        net.op("POW", [x, two], net.like(x)),
+        net.op("GELU", [x], net.like(x), "Gelu", approximate=True),
+        *(net.op(name, [x], net.like(x)) for name in ("SIGN", "RELU_0_TO_1", "RELU_N1_TO_1")),
+    )
+    data = net.samples(20)
+    (v,) = data.values()
+    expected = [
+        v[:, [2, 1, 0, 2]],
+        np.tile(v, 2),
+        np.where((v > 0).any(-1, keepdims=True), v, 2),
+        np.where((v > 0).all(-1, keepdims=True), v, 2),
+        v**2,
+        v / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (v + 0.044715 * v**3))),
+        np.sign(v),
+        v.clip(0, 1),
+        v.clip(-1, 1),
+    ]
+    assert_same(evaluate(thimble, net, data), expected)
+
+
+def test_ports_take_their_names_from_the_signature(thimble):
+    net = build("tanh-int8")
+    signature = schema.SignatureDefT()
+    signature.inputs = [schema.TensorMapT()]
+    signature.inputs[0].name = "microphone"
+    net.model.signatureDefs = [signature]
+    assert "microphone" in thimble("inspect", net.save(thimble))

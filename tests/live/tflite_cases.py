@@ -1,7 +1,7 @@
 """A small model for each use of each TFLite operator. A case builds it and returns its outputs."""
 
 import numpy as np
-from tflite_harness import SAME, VALID, Activation
+from tflite_harness import SAME, VALID, Activation, schema
 
 ALL = "int8 int16 float32"
 BYTES = "int8 float32"
@@ -449,3 +449,16 @@ def _(n):
             inputs = [x, *weights, bias, n.state(n.like(history))]
             outputs.append(n.op("SVDF", inputs, n.like(y), "SVDF", rank=1))
     return outputs
+
+
+@case("int4_weights", "int8")
+def _(n):
+    x, w = n.input(4, 15), n.tensor((7, 15), "int8", 0.04, data=n.random.integers(-128, 128, 53))
+    n.stored(w).type = schema.TensorType.INT4
+    return n.op("FULLY_CONNECTED", [x, w, None], n.spanning((4, 7), -3, 3), "FullyConnected")
+
+
+@case("casts", "int8")
+def _(n):
+    x = n.input(40)
+    return [n.op("CAST", [x], n.tensor(x.shape, to)) for to in ("float32", "int32")]
