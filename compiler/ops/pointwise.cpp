@@ -71,6 +71,8 @@ double step_value(const Pointwise::Step& step, double x, double y) {
       return x * y;
     case Function::Div:
       return x / y;
+    case Function::Gate:
+      return y > 0 ? x : 0;
     case Function::Minimum:
       return std::min(x, y);
     case Function::Maximum:
@@ -94,7 +96,7 @@ std::string step_text(const Pointwise::Step& step, int index) {
       "abs",       "ceil",       "cos",        "erf",        "exp",          "floor",    "gelu",
       "gelu_tanh", "hard_swish", "log",        "reciprocal", "round",        "rsqrt",    "sigmoid",
       "sign",      "silu",       "sin",        "sqrt",       "tanh",         "add",      "mul",
-      "div",       "minimum",    "maximum"};
+      "div",       "gate",       "minimum",    "maximum"};
   static_assert(kNames.size() == static_cast<size_t>(Function::Maximum) + 1);
   std::string text = kNames.at(static_cast<size_t>(step.function));
   if (step.function >= Function::Add) return fmt::format("{}(%{}, %{})", text, step.x, step.y);

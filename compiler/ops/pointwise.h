@@ -38,6 +38,7 @@ enum class Function : uint8_t {
   Add,
   Mul,
   Div,
+  Gate,  // y > 0 ? x : 0, even if x is not finite
   Minimum,
   Maximum,
 };

@@ -1,7 +1,10 @@
+#include <cmath>
 #include <limits>
 
 #include "compiler/ops/binary.h"
+#include "compiler/ops/compare.h"
 #include "compiler/ops/pointwise.h"
+#include "compiler/ops/where.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/support/rewriter.h"
 
@@ -118,9 +121,64 @@ std::optional<TensorId> merge_binary(Rewriter& r, const Node& node, const Binary
   return finish(program, source, merged);
 }
 
+// where(f(x) > g(x), h(x), k(x)), as ELU, softplus and their like are decomposed. Apart, the branch
+// that is not taken could claim the whole range.
+std::optional<TensorId> merge_choice(Rewriter& r, const Node& node, TensorId source) {
+  using enum Compare::Kind;
+  // A larger constant is a mask, for the softmax after it.
+  constexpr float kLargestConstant = 64;
+  const Match<Compare> test = r.match<Compare>(node.inputs[0]);
+  if (test->kind < Less || test->kind > GreaterEqual || r.type(source) != r.type(node.output())) {
+    return std::nullopt;
+  }
+  Pointwise program;
+  std::vector<const Node*> merged{test.node};
+  std::vector<int> values;
+  for (const TensorId id : {test.input(0), test.input(1), node.inputs[1], node.inputs[2]}) {
+    const Match<Pointwise> f = float_pointwise(r, id);
+    const std::optional<float> c = r.uniform_value(id);
+    if (id == source) {
+      values.push_back(0);
+    } else if (f && f.input() == source) {
+      merged.push_back(f.node);
+      values.push_back(append_steps(program, f->steps, 0));
+    } else if (c && std::abs(*c) <= kLargestConstant) {
+      values.push_back(append_steps(program, {{Function::Affine, 0, *c}}, 0));
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (r.value(node.inputs[1]) && r.value(node.inputs[2])) return std::nullopt;  // may become a mask
+  if (test->kind == Less || test->kind == GreaterEqual) std::swap(values[0], values[1]);
+  if (test->kind == LessEqual || test->kind == GreaterEqual) std::swap(values[2], values[3]);
+
+  const auto both = [&](Function function, int x, int y) {
+    program.steps.push_back({function, 0, 0, x, y});
+    return static_cast<int>(program.steps.size());
+  };
+  const int excess =
+      both(Function::Add, values[0], append_steps(program, {{Function::Affine, -1}}, values[1]));
+  const int sign = append_steps(program, {{Function::Sign}}, excess);
+  const int above = both(Function::Gate, values[2], sign);
+  const int otherwise =
+      both(Function::Gate, values[3], append_steps(program, {{Function::Affine, -1, 1}}, sign));
+  both(Function::Add, above, otherwise);
+  return r.redo(node, make_op(std::move(program)), {source}, merged);
+}
+
+std::optional<TensorId> merge_where(Rewriter& r, const Node& node) {
+  const Match<Compare> test = r.match<Compare>(node.inputs[0]);
+  if (!test) return std::nullopt;
+  const TensorId tested = test.input(r.value(test.input(0)) ? 1 : 0);
+  if (const auto merged = merge_choice(r, node, tested)) return merged;
+  const Match<Pointwise> f = float_pointwise(r, tested);
+  return f ? merge_choice(r, node, f.input()) : std::nullopt;
+}
+
 std::optional<TensorId> merge_functions(Rewriter& r, const Node& node) {
   if (!r.type(node.output()).is_float()) return std::nullopt;
   if (const auto* op = node.as<Binary>()) return merge_binary(r, node, *op);
+  if (node.as<Where>()) return merge_where(r, node);
   const auto* const op = node.as<Pointwise>();
   const TensorId x = node.inputs[0];
   if (op == nullptr || !r.type(x).is_float()) return std::nullopt;

@@ -39,6 +39,7 @@ enum class Function {
   Add,
   Mul,
   Div,
+  Gate,
   Minimum,
   Maximum,
 };
@@ -103,6 +104,8 @@ inline float evaluate(Function function, float x, float y, float a, float b) {
       return x * y;
     case Function::Div:
       return x / y;
+    case Function::Gate:
+      return y > 0 ? x : 0;
     case Function::Minimum:
       return min(x, y);
     default:

@@ -124,7 +124,7 @@ def test_inputs_and_outputs_keep_their_names_and_order(thimble):
         def forward(self, Left, steps: int, right, unused):
             return {"sum": (Left + steps * right, None), "same": Left, "count": 3, "twice": Left}
 
-    left, right, unused = torch.randn(3, 8, 1, 6)
+    left, right, unused = torch.randn(3, 200, 1, 6)
     path = thimble.path(".pt2")
     torch.export.save(torch.export.export(Mixer(), (left[0], 2, right[0], unused[0])), path)
     data = {"right": right, "unused": unused, "Left": left}

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from torch_cases import GROUPS, make_inputs
-from torch_harness import Cases, Model, randomized
+from torch_harness import SEEN_RANGES, Cases, Model, randomized
 
 # A function that jumps turns the rounding of its input into whole steps of error.
 JUMPS = dict.fromkeys(["floor", "ceil", "round", "trunc", "sign", "rounded_div"], 15)
@@ -13,7 +13,9 @@ def export(thimble, group, **options):
     torch.manual_seed(0)
     inputs = make_inputs()
     cases = randomized(Cases(GROUPS[group]()))
-    return Model(thimble, cases, [inputs[name] for name in cases.inputs], **options)
+    return Model(
+        thimble, cases, [inputs[name] for name in cases.inputs], flags=SEEN_RANGES, **options
+    )
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -83,6 +83,7 @@ def activations():
         "logit": lambda unit: (unit.logit(), unit.logit(0.2)),
         "pow": lambda positive: (positive**2, positive**-0.5, positive**3, 2**positive),
         "chain": lambda x: x * torch.sigmoid(1.702 * x) + 0.1 * x.abs().sqrt(),
+        "choice": lambda x: torch.where(x.abs() <= 1, x * x / 2, x.abs() - 0.5),
         "in_place": lambda x: (F.silu(x * 2, inplace=True), F.hardswish(x + 1, inplace=True)),
         "glu": lambda x: F.glu(x, 1),
         "prelu": (nn.PReLU(4), "x"),

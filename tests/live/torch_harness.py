@@ -10,6 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 # An int8 tensor of Gaussian values has about 40 dB, and an operator adds a rounding or a few.
 SOUND_SNR = 27
+# By default, few samples make the quantizer leave much room for values that it has not seen.
+SEEN_RANGES = ("--ranges", "min-max")
 
 
 def snr(expected, actual):

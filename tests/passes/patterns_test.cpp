@@ -132,6 +132,18 @@ TEST_F(Passes, ADecomposedGeluIsOneTable) {
   EXPECT_EQ(layers(n.binary(Mul, n.binary(Div, x, n.scalar(2)), gate)), "pointwise");
 }
 
+TEST_F(Passes, AChoiceBetweenFunctionsOfOneTensorIsOneTable) {
+  using enum Compare::Kind;
+  TensorId x = n.in({4, 9});
+  for (const Compare::Kind kind : {Less, LessEqual, Greater, GreaterEqual}) {
+    Compare test;
+    test.kind = kind;
+    const TensorId holds = n.add(test, {n.relu(x), n.scalar(0)});  // a tie wherever x is negative
+    x = n.add(Where{}, {holds, n.apply(Function::Sin, x), n.binary(Mul, x, n.scalar(-2))});
+  }
+  EXPECT_EQ(layers(x), "pointwise");
+}
+
 TEST_F(Passes, TheReportLearnsWhatWasFused) {
   n.set_layer("conv");
   TensorId x = n.conv(n.in({1, 2, 3, 3}), 4);

@@ -32,9 +32,9 @@ class Formula {
   int minus(int x, int y) { return both(Function::Add, x, affine(y, -1)); }
   // x > limit ? above : below
   int choose(int x, float limit, int above, int below) {
-    const int step = of(Function::Clamp, of(Function::Sign, affine(x, 1, -limit)), 0, 1);
-    const int first = both(Function::Mul, step, above);
-    return both(Function::Add, first, both(Function::Mul, affine(step, -1, 1), below));
+    const int sign = of(Function::Sign, affine(x, 1, -limit));
+    const int first = both(Function::Gate, above, sign);
+    return both(Function::Add, first, both(Function::Gate, below, affine(sign, -1, 1)));
   }
 
   const Pointwise& op() const { return op_; }
