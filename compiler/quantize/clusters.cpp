@@ -1,12 +1,16 @@
 #include "compiler/quantize/clusters.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <optional>
 
 #include "compiler/ops/batch_matmul.h"
 #include "compiler/ops/binary.h"
 #include "compiler/ops/compare.h"
+#include "compiler/ops/reshape.h"
+#include "compiler/ops/softmax.h"
+#include "compiler/ops/transpose.h"
 #include "compiler/quantize/ranges.h"
 #include "compiler/quantize/visibility.h"
 #include "compiler/quantize/weights.h"
@@ -43,7 +47,12 @@ class Clusterer {
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         const TensorId id = node.outputs[i];
         const auto fixed = node.op->fixed_output(i, widths.tensors[id]);
-        if (fixed && !graph_[id].type.is_quantized()) clusters_[id].fixed = fixed->quantization;
+        if (!fixed || clusters_[id].fixed) continue;
+        // Attention that is spread over many tokens would use only the lowest codes.
+        const float peak = seen_[id].extent().high;
+        const bool spread = node.as<Softmax>() && !uses_.escapes(id) && peak > 0 && peak < 0.25F;
+        clusters_[id].fixed =
+            spread ? parameters_for({0, 2 * peak}, fixed->dtype) : fixed->quantization;
       }
     }
   }
@@ -160,13 +169,33 @@ class Clusterer {
            });
   }
 
-  std::vector<Evidence> evidence(TensorId id) {
-    std::vector<Evidence> result;
-    for (const TensorId member : cluster(id).members) {
-      if (matters(member)) {
-        result.push_back({&seen_[member], visible_[member], uses_.escapes(member)});
-      }
+  // The earliest tensor of the cluster with just the same values, in whatever order.
+  TensorId original(TensorId id) const {
+    while (const auto producer = uses_.producer(id)) {
+      const Node& node = graph_.nodes[*producer];
+      if (!(node.as<Reshape>() || node.as<Transpose>()) || owner_[node.inputs[0]] != owner_[id])
+        break;
+      id = node.inputs[0];
     }
+    return id;
+  }
+
+  // Rearranged values count once, so that ranges do not depend on the layout.
+  std::vector<Evidence> evidence(TensorId id) {
+    std::map<TensorId, Evidence> by_original;
+    for (const TensorId member : cluster(id).members) {
+      if (!matters(member)) continue;
+      Evidence& part =
+          by_original.try_emplace(original(member), Evidence{&seen_[member], {}}).first->second;
+      // They differ only where calibration has raised a softmax's logits.
+      if (seen_[member].extent().low < part.histogram->extent().low)
+        part.histogram = &seen_[member];
+      part.visible = part.visible.hull(visible_[member]);
+      part.is_output |= uses_.escapes(member);
+    }
+    std::vector<Evidence> result;
+    result.reserve(by_original.size());
+    for (const auto& entry : by_original) result.push_back(entry.second);
     return result;
   }
 

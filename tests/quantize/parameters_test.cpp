@@ -130,6 +130,26 @@ TEST(Ranges, EndWhereTheReaderSaturates) {
   EXPECT_GT(range_before(Softmax{}).low, -1);
 }
 
+TEST(Ranges, FitASoftmaxThatIsSpreadThin) {
+  FloatModel model;
+  const TensorId weights = model.add("softmax", Softmax{}, {model.input("x", {4, 200})});
+  const TensorId mixed = model.linear("mix", weights, 8);
+  std::ranges::fill(model.constant_of(mixed, 2), 0);
+  model.output(mixed);
+  EXPECT_GT(model.sqnr(model.quantize().graph), 35);
+}
+
+TEST(Ranges, DoNotDependOnTheLayout) {
+  const auto parameters = [](bool transposed) {
+    FloatModel model;
+    const TensorId features = model.conv("conv", model.input("x", {1, 4, 4, 3}), 4);
+    model.output(transposed ? model.builder.transpose(features, {0, 3, 1, 2}) : features);
+    model.output(model.linear("head", features, 2));
+    return model.quantize().graph[features].type.quantization;
+  };
+  EXPECT_EQ(parameters(true), parameters(false));
+}
+
 TEST(Clusters, RequantizeOnlyWhereSharingWouldCostAnotherReader) {
   for (const auto [reach, read_again, expected] :
        {std::tuple{1.5F, true, 0}, {100.0F, false, 0}, {100.0F, true, 1}}) {
