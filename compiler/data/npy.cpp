@@ -22,6 +22,8 @@ namespace {
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr int64_t kMaxHeaderBytes = 1 << 16;
 constexpr int64_t kMaxArrayBytes = int64_t{1} << 36;
+constexpr int64_t kMaxFortranBytes = int64_t{1} << 28;   // such an array is held in memory
+constexpr int64_t kMaxUnpackedBytes = int64_t{1} << 32;  // of a .npz, in temporary files
 constexpr size_t kMaxArrays = 256;
 
 // An open file that several threads may read.
@@ -130,6 +132,11 @@ NpyHeader parse_header(std::string_view start, int64_t size, const std::string& 
                held < wanted ? "is cut short" : "has more than one array's data",
                header.type.name(), to_string(header.shape), wanted, held);
   }
+  if (header.fortran_order && wanted > kMaxFortranBytes) {
+    user_error(
+        "{} is past the limit of {} bytes in Fortran order; save it after np.ascontiguousarray",
+        label, kMaxFortranBytes);
+  }
   return header;
 }
 
@@ -201,13 +208,22 @@ StoredArray open_npy(const SharedFile& file, std::string name) {
 // A compressed member cannot be read at random, so each is unpacked to a nameless file.
 std::vector<StoredArray> open_npz(const std::filesystem::path& path) {
   const ZipReader archive(path);
+  std::vector<std::string> members = archive.names();
+  std::erase_if(members, [](const std::string& member) {
+    return !member.ends_with(".npy") || member.starts_with("__MACOSX/");
+  });
+  if (members.size() > kMaxArrays) {
+    user_error("{} has more than {} arrays; stack the samples into one array for each input",
+               path.string(), kMaxArrays);
+  }
+  int64_t room = kMaxUnpackedBytes;
+  for (const std::string& member : members) {
+    if ((room -= archive.size(member)) >= 0) continue;
+    user_error("{} unpacks past the limit of {} bytes; save fewer samples, or a .npy file",
+               path.string(), kMaxUnpackedBytes);
+  }
   std::vector<StoredArray> arrays;
-  for (const std::string& member : archive.names()) {
-    if (!member.ends_with(".npy") || member.starts_with("__MACOSX/")) continue;
-    if (arrays.size() == kMaxArrays) {
-      user_error("{} has more than {} arrays; stack the samples into one array for each input",
-                 path.string(), kMaxArrays);
-    }
+  for (const std::string& member : members) {
     const std::string name = member.substr(0, member.size() - 4);
     const SharedFile file(std::tmpfile(), fmt::format("'{}' in {}", name, path.string()));
     archive.stream(member, [&](std::string_view piece) {

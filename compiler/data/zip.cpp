@@ -3,13 +3,37 @@
 #include <zip.h>
 
 #include <algorithm>
+#include <cstring>
 #include <ctime>
+#include <fstream>
 #include <limits>
 
 #include "compiler/ir/error.h"
 
 namespace thimble {
 namespace {
+
+// libzip holds some hundred bytes for each member, so the size of their list is checked first.
+void check_directory(const std::filesystem::path& path, std::string_view ending) {
+  constexpr uint32_t kMaxDirectoryBytes = 8 << 20;
+  constexpr size_t kSizeOffset = 12;
+  const size_t record = ending.rfind("PK\5\6");
+  uint32_t size = 0;
+  if (record == ending.npos || record + kSizeOffset + sizeof size > ending.size()) return;
+  std::memcpy(&size, &ending[record + kSizeOffset], sizeof size);
+  if (size > kMaxDirectoryBytes && size != UINT32_MAX) {  // which defers to a Zip64 record
+    user_error("{} has a list of members past the limit of {} bytes", path.string(),
+               kMaxDirectoryBytes);
+  }
+}
+
+// As far back as the last record of an archive can start.
+std::string ending_of(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  std::string ending(std::clamp<std::streamoff>(file.tellg(), 0, 22 + UINT16_MAX), '\0');
+  file.seekg(-std::ssize(ending), std::ios::end).read(ending.data(), std::ssize(ending));
+  return ending;
+}
 
 zip_t* open_archive(const std::filesystem::path& path, int flags, std::string_view verb) {
   int code = 0;
@@ -24,10 +48,13 @@ zip_t* open_archive(const std::filesystem::path& path, int flags, std::string_vi
 
 }  // namespace
 
-ZipReader::ZipReader(std::filesystem::path path)
-    : path_(std::move(path)), archive_(open_archive(path_, ZIP_RDONLY, "read"), zip_discard) {}
+ZipReader::ZipReader(std::filesystem::path path) : path_(std::move(path)) {
+  check_directory(path_, ending_of(path_));
+  archive_.reset(open_archive(path_, ZIP_RDONLY, "read"), zip_discard);
+}
 
 ZipReader::ZipReader(std::filesystem::path name, std::string contents) : path_(std::move(name)) {
+  check_directory(path_, contents);
   const auto bytes = std::make_shared<const std::string>(std::move(contents));
   zip_source_t* source = zip_source_buffer_create(bytes->data(), bytes->size(), 0, nullptr);
   zip_t* archive = zip_open_from_source(source, ZIP_RDONLY, nullptr);

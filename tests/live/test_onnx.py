@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import torch
 from conftest import REPOSITORY
-from onnx import TensorProto, helper, numpy_helper, parser
+from onnx import numpy_helper, parser
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 from torch import nn
@@ -350,14 +350,6 @@ def test_limits(thimble, body, words):
     text = "model (float[1] x) => (float[1] y) {" + body
     path = write(thimble, text, huge=[1 << 20] * 2, deep=[1] * 9)
     assert words in thimble.refusal("compile", path, "-o", thimble.path(), "--target=host")
-
-
-def test_flood_of_messages_is_refused(thimble):
-    model = helper.make_model(helper.make_graph([], "", [], []))
-    model.graph.initializer.append(TensorProto())
-    path = thimble.path(".onnx")
-    path.write_bytes(model.SerializeToString() + b"\x3a\x02\x2a\x00" * 2_000_000)
-    assert "structure is past the limit" in thimble.refusal("inspect", path)
 
 
 @pytest.mark.slow

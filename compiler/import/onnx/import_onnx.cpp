@@ -5,6 +5,7 @@
 #include "compiler/import/operators.h"
 #include "compiler/import/support/source.h"
 #include "compiler/ops/convert.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble {
 namespace onnx {
@@ -51,6 +52,15 @@ std::string why_unknown(const std::string& type) {
   return "Thimble has no such operator";
 }
 
+// Each call of a function copies its operators' names anew.
+int64_t name_bytes(const Operator& op) {
+  int64_t bytes = std::ssize(op.name) + std::ssize(op.type);
+  for (const auto* names : {&op.inputs, &op.outputs}) {
+    for (const std::string& name : *names) bytes += std::ssize(name);
+  }
+  return bytes;
+}
+
 // The names that a graph, a branch or one call of a function can see.
 struct Frame {
   const Body& body;
@@ -64,7 +74,10 @@ struct Frame {
 class Importer {
  public:
   Importer(const Model& model, Imported& result)
-      : model_(model), builder_(result.graph), unsupported_(result.unsupported) {}
+      : model_(model),
+        budget_(model.file_bytes),
+        builder_(result.graph, &budget_),
+        unsupported_(result.unsupported) {}
 
   void run(const ImportOptions& options) {
     Frame frame{model_.graph};
@@ -140,7 +153,8 @@ class Importer {
       needed.insert(op.inputs.begin(), op.inputs.end());
     }
     for (const Operator& op : frame.body.operators) {
-      budget_.charge(builder_.graph());
+      budget_.charge_operator(op.inputs.size() + op.outputs.size() + op.attributes.size());
+      budget_.charge_bytes(name_bytes(op));
       const std::string name = op.name.empty() && !op.outputs.empty() ? op.outputs[0] : op.name;
       builder_.set_layer(name);
       std::optional<Layer::Values> outputs;
@@ -152,7 +166,7 @@ class Importer {
           }
         }
       } catch (const UserError& error) {
-        budget_.charge(builder_.graph());  // a spent budget ends the import, at any depth
+        budget_.charge_operator(0);  // a spent budget ends the import, at any depth
         unsupported_.push_back({name, op.type, error.what()});
         outputs.reset();
       }
@@ -241,9 +255,9 @@ class Importer {
   }
 
   const Model& model_;
+  Budget budget_;
   Builder builder_;
   std::vector<Unsupported>& unsupported_;
-  source::Budget budget_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "compiler/import/onnx/model_file.h"
 
 #define ONNX_API  // its generated header expects this from a configuration header
+#include <google/protobuf/wire_format_lite.h>
 #include <onnx/onnx-ml.pb.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <fstream>
 
 #include "compiler/import/support/source.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble::onnx {
 namespace {
@@ -16,6 +18,9 @@ namespace {
 namespace fs = std::filesystem;
 namespace proto = ::onnx;
 using source::Encoding;
+
+// A function's default attributes, which are newer than the library's classes.
+constexpr int kDefaultsField = 11;
 
 Encoding encoding_of(Element element) {
   static const std::map<Element, Encoding> kEncodings{
@@ -37,15 +42,83 @@ Encoding encoding_of(Element element) {
   return found->second;
 }
 
-// Two bytes of a file can ask for a message of hundreds, so the parser's memory is rationed.
-constexpr size_t kMaxMessageBytes = size_t{256} << 20;
-thread_local size_t message_bytes = 0;
-
-void* allocate_messages(size_t size) {
-  if ((message_bytes += size) > kMaxMessageBytes) {
-    user_error("the model's structure is past the limit of {} bytes", kMaxMessageBytes);
+// Two bytes of a file can ask for a message of hundreds, so what the parser would need is added up
+// first. Damage is left for the parser to find.
+class StructureCheck {
+ public:
+  explicit StructureCheck(std::span<const std::byte> file)
+      : file_(file),
+        in_(reinterpret_cast<const uint8_t*>(file.data()), static_cast<int>(file.size())) {
+    walk(*proto::ModelProto::descriptor(), 0);
   }
-  return ::operator new(size);
+
+ private:
+  using Field = google::protobuf::FieldDescriptor;
+  using Wire = google::protobuf::internal::WireFormatLite;
+
+  static constexpr int kMaxDepth = 100;  // the parser's own
+  static constexpr int64_t kMaxBytes = int64_t{256} << 20;
+  static constexpr int64_t kMessageBytes = 256;
+  static constexpr int64_t kFieldBytes = 32;
+
+  void charge(int64_t bytes) {
+    if ((bytes_ += bytes) > kMaxBytes) {
+      user_error("the model's structure is past the limit of {} bytes", kMaxBytes);
+    }
+  }
+
+  void walk(const google::protobuf::Descriptor& message, int depth) {
+    if (depth > kMaxDepth) user_error("the model is nested past the limit of {}", kMaxDepth);
+    while (const uint32_t tag = in_.ReadTag()) {
+      charge(kFieldBytes);
+      if (Wire::GetTagWireType(tag) == Wire::WIRETYPE_LENGTH_DELIMITED) {
+        int length = 0;
+        if (!in_.ReadVarintSizeAsInt(&length) || length > std::ssize(file_) - in_.CurrentPosition())
+          return;
+        const auto outer = in_.PushLimit(length);
+        enter(message, Wire::GetTagFieldNumber(tag), depth);
+        in_.Skip(in_.BytesUntilLimit());
+        in_.PopLimit(outer);
+      } else if (Wire::GetTagWireType(tag) == Wire::WIRETYPE_START_GROUP) {
+        charge(kMessageBytes);
+      } else if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_END_GROUP &&
+                 !Wire::SkipField(&in_, tag)) {
+        return;
+      }
+    }
+  }
+
+  void enter(const google::protobuf::Descriptor& message, int number, int depth) {
+    const Field* field = message.FindFieldByNumber(number);
+    const bool is_default =
+        &message == proto::FunctionProto::descriptor() && number == kDefaultsField;
+    if (is_default || (field != nullptr && field->message_type() != nullptr)) {
+      charge(kMessageBytes);
+      walk(is_default ? *proto::AttributeProto::descriptor() : *field->message_type(), depth + 1);
+    } else if (field != nullptr && field->is_packable() && field->type() != Field::TYPE_FLOAT &&
+               field->type() != Field::TYPE_DOUBLE) {
+      // Each integer ends in a byte below 128, and takes 8 once it is read.
+      charge(8 * std::ranges::count_if(file_.subspan(in_.CurrentPosition(), in_.BytesUntilLimit()),
+                                       [](std::byte byte) { return byte < std::byte{128}; }));
+    } else {
+      charge(kFieldBytes);
+    }
+  }
+
+  std::span<const std::byte> file_;
+  google::protobuf::io::CodedInputStream in_;
+  int64_t bytes_ = 0;
+};
+
+proto::ModelProto parse_file(const fs::path& path) {
+  const std::vector<std::byte> bytes = source::read_file(path);
+  const StructureCheck check(bytes);
+  proto::ModelProto file;
+  if (!file.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !file.has_graph()) {
+    user_error("{} is a damaged or truncated ONNX file, or no model. Copy or export it again",
+               path.string());
+  }
+  return file;
 }
 
 // The low bytes of each number of a typed field, as raw data would hold them.
@@ -97,8 +170,6 @@ class Reader {
     Body body{.inputs = {function.input().begin(), function.input().end()},
               .outputs = {function.output().begin(), function.output().end()}};
     for (const auto& node : function.node()) body.operators.push_back(read_operator(node));
-    // Default attributes are newer than the library's classes.
-    constexpr int kDefaultsField = 11;
     const google::protobuf::UnknownFieldSet& newer = function.unknown_fields();
     for (int i = 0; i < newer.field_count(); ++i) {
       const google::protobuf::UnknownField& field = newer.field(i);
@@ -111,6 +182,8 @@ class Reader {
     }
     return body;
   }
+
+  int64_t external_bytes() const { return static_cast<int64_t>(external_bytes_); }
 
  private:
   static void declare(Body& body, const proto::ValueInfoProto& info) {
@@ -128,8 +201,8 @@ class Reader {
   }
 
   Operator read_operator(const proto::NodeProto& node) {
-    if (++operators_ > source::kMaxOperators) {
-      user_error("the model is past the limit of {} operators", source::kMaxOperators);
+    if (++operators_ > kMaxOperators) {
+      user_error("the model is past the limit of {} operators", kMaxOperators);
     }
     Operator op{node.name(),
                 qualified(node.domain(), node.op_type()),
@@ -269,19 +342,7 @@ std::optional<CodeFormat> code_format(Element element) {
 }
 
 Model read_model(const fs::path& path) {
-  google::protobuf::ArenaOptions options;
-  options.max_block_size = 1 << 20;
-  options.block_alloc = allocate_messages;
-  options.block_dealloc = [](void* block, size_t /*size*/) { ::operator delete(block); };
-  message_bytes = 0;
-  google::protobuf::Arena arena(options);
-  auto& file = *google::protobuf::Arena::CreateMessage<proto::ModelProto>(&arena);
-  if (const std::vector<std::byte> bytes = source::read_file(path);
-      !file.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !file.has_graph()) {
-    user_error("{} is a damaged or truncated ONNX file, or no model. Copy or export it again",
-               path.string());
-  }
-
+  const proto::ModelProto file = parse_file(path);
   Reader reader(path);
   Model model{.producer = file.producer_name(), .graph = reader.read_graph(file.graph())};
   for (const auto& opset : file.opset_import()) {
@@ -293,6 +354,7 @@ Model read_model(const fs::path& path) {
       user_error("the model overloads its function {}. Inline them with onnx.inliner", name);
     }
   }
+  model.file_bytes = source::file_size(path) + reader.external_bytes();
   return model;
 }
 

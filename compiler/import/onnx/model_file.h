@@ -90,6 +90,7 @@ struct Model {
   int64_t opset = 0;
   Body graph;
   std::map<std::string, Body> functions;  // by Operator::type
+  int64_t file_bytes = 0;                 // with its external data
 };
 
 // Reads external data too, but only from within the model's folder.

@@ -6,6 +6,7 @@
 #include "compiler/import/onnx/layer.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/gather.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble::onnx {
 namespace {
@@ -214,7 +215,9 @@ TensorId triangle(Builder& b, Layer& layer) {
   if (shape.size() < 2) user_error("its input {} is no matrix", to_string(shape));
   const bool upper = layer.integer("upper", 1) != 0;
   const float diagonal = layer.has_input(1) ? layer.scalar(1, "k") : 0;
-  Array kept({DType::Bool, {shape.end() - 2, shape.end()}});
+  const Shape matrix(shape.end() - 2, shape.end());
+  check_computed_size(matrix);
+  Array kept({DType::Bool, matrix});
   const std::span<uint8_t> flags = kept.mutable_values<uint8_t>();
   for (int64_t i = 0; i < kept.size(); ++i) {
     const int64_t above = i % shape.back() - i / shape.back();

@@ -10,7 +10,8 @@
 namespace thimble::pt2 {
 namespace {
 
-constexpr int64_t kMaxProgramBytes = int64_t{1} << 27;
+constexpr int64_t kMaxProgramBytes = int64_t{1} << 26;
+constexpr int64_t kMaxConfigBytes = int64_t{1} << 24;
 constexpr int64_t kMaxPickleBytes = int64_t{1} << 22;
 
 // Members sit under one folder, named after the file when it was saved.
@@ -89,14 +90,15 @@ Array view_of_storage(const Array& storage, const TensorMeta& meta) {
   if (element_count(shape) == 0) return Array(storage.type().with_shape(shape));
   if (storage.size() == 0) user_error("it has no data. Export real weights, not meta or fake ones");
   movement::check_view(storage.shape(), shape, strides, meta.offset.value);
+  if (element_count(shape) == storage.size() && strides == broadcast_strides(shape, shape)) {
+    return reshaped(storage, shape);
+  }
+  check_computed_size(shape, storage.size());
   return gathered(storage, shape, strided_offsets(shape, strides, meta.offset.value));
 }
 
-Array decode_tensor(std::string_view bytes, const TensorMeta& meta) {
-  const source::Encoding encoding = encoding_of(meta.type);
-  const Shape flat{std::ssize(bytes) / source::stored_bytes(encoding, 1)};
-  Array array =
-      view_of_storage(source::decode(encoding, flat, std::as_bytes(std::span(bytes))), meta);
+Array decode_tensor(const Array& storage, const TensorMeta& meta) {
+  Array array = view_of_storage(storage, meta);
   if (graph_dtype(meta.type) != DType::Int32) return array;
   std::vector<int64_t> integers = array.integers();
   const double shift = meta.type == ScalarType::UInt8 ? 128 : 0;  // decode() centres them
@@ -107,7 +109,7 @@ Array decode_tensor(std::string_view bytes, const TensorMeta& meta) {
 
 }  // namespace
 
-Archive::Archive(const ZipReader& zip) {
+Archive::Archive(const ZipReader& zip, Budget budget) : budget_(std::move(budget)) {
   if (const std::string flat = "serialized_exported_program.json"; zip.contains(flat)) {
     program_ = parse_program(zip.read(flat, kMaxProgramBytes));
     add_pickled_tensors(zip, "serialized_state_dict.pt");
@@ -116,7 +118,7 @@ Archive::Archive(const ZipReader& zip) {
   }
   const std::string top = top_folder(zip);
   const std::string model = model_name(zip, top + "models/");
-  if (zip.contains(top + "byteorder") && zip.read(top + "byteorder") != "little") {
+  if (zip.contains(top + "byteorder") && zip.read(top + "byteorder", 16) != "little") {
     user_error("it was saved on a big-endian machine. Load and save it on a little-endian one");
   }
   program_ = parse_program(zip.read(fmt::format("{}models/{}.json", top, model), kMaxProgramBytes));
@@ -132,33 +134,49 @@ Archive::Archive(const ZipReader& zip) {
 
 void Archive::add_raw_tensors(const ZipReader& zip, const std::string& folder,
                               const std::string& config) {
-  for (auto& [name, tensor] : parse_tensor_config(zip.read(folder + config, kMaxProgramBytes))) {
+  for (auto& [name, tensor] : parse_tensor_config(zip.read(folder + config, kMaxConfigBytes))) {
     tensor.storage.insert(0, folder);
-    entries_.insert({name, {zip, std::move(tensor)}});
+    entries_.insert({name, {zip, "", std::move(tensor)}});
   }
 }
 
 void Archive::add_pickled_tensors(const ZipReader& zip, const std::string& member) {
   if (zip.size(member) == 0) return;
+  budget_.charge_bytes(zip.size(member));
   const ZipReader inner(member, zip.read(member));
   const std::string top = top_folder(inner);
   const std::string pickle = inner.read(top + "data.pkl", kMaxPickleBytes);
   for (auto& [name, tensor] : parse_pickled_tensors(pickle)) {
     tensor.storage.insert(0, top + "data/");
-    entries_.insert({name, {inner, std::move(tensor)}});
+    entries_.insert({name, {inner, member, std::move(tensor)}});
   }
+}
+
+const Array& Archive::storage(const Entry& entry) const {
+  const auto& [zip, zip_name, tensor] = entry;
+  const std::tuple key{zip_name, tensor.storage, tensor.meta.type};
+  if (!storages_.contains(key)) {
+    const source::Encoding encoding = encoding_of(tensor.meta.type);
+    const Shape flat{zip.size(tensor.storage) / source::stored_bytes(encoding, 1)};
+    check_limits(flat);
+    // Once as read, and once as decoded to four bytes an element.
+    budget_.charge_bytes(zip.size(tensor.storage) + 4 * flat[0]);
+    const std::string bytes = zip.read(tensor.storage);
+    storages_[key] = source::decode(encoding, flat, std::as_bytes(std::span(bytes)));
+  }
+  return storages_[key];
 }
 
 Array Archive::tensor(const std::string& name) const {
   const auto entry = entries_.find(name);
   if (entry == entries_.end()) user_error("the weight '{}' is missing", name);
-  const auto& [zip, tensor] = entry->second;
+  const StoredTensor& tensor = entry->second.tensor;
   if (tensor.pickled || tensor.meta.sparse) {
     user_error("the weight '{}' is {}. Export the model with plain dense tensors", name,
                tensor.pickled ? "a tensor subclass or other Python object" : "sparse");
   }
   try {
-    return decode_tensor(zip.read(tensor.storage), tensor.meta);
+    return decode_tensor(storage(entry->second), tensor.meta);
   } catch (const UserError& error) {
     user_error("the weight '{}': {}", name, error.what());
   }

@@ -3,10 +3,12 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <tuple>
 
 #include "compiler/data/zip.h"
 #include "compiler/import/pt2/program.h"
 #include "compiler/ir/array.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble::pt2 {
 
@@ -14,7 +16,8 @@ namespace thimble::pt2 {
 // for a model raise a UserError that says what to do. Messages leave naming the file to the caller.
 class Archive {
  public:
-  explicit Archive(const ZipReader& zip);
+  // The budget pays for what is unpacked.
+  Archive(const ZipReader& zip, Budget budget);
 
   const SourceProgram& program() const { return program_; }
   // A parameter, buffer or constant: contiguous, and of its graph_dtype().
@@ -23,14 +26,20 @@ class Archive {
  private:
   struct Entry {
     ZipReader zip;
+    std::string zip_name;  // empty for the file itself
     StoredTensor tensor;
   };
 
   void add_raw_tensors(const ZipReader& zip, const std::string& folder, const std::string& config);
   void add_pickled_tensors(const ZipReader& zip, const std::string& member);
 
+  const Array& storage(const Entry& entry) const;
+
+  mutable Budget budget_;
   SourceProgram program_;
   std::map<std::string, Entry> entries_;
+  // Many tensors may be views of one. By the entry's archive, member and element type.
+  mutable std::map<std::tuple<std::string, std::string, ScalarType>, Array> storages_;
 };
 
 }  // namespace thimble::pt2

@@ -7,6 +7,7 @@
 #include "compiler/import/pt2/archive.h"
 #include "compiler/import/pt2/converters.h"
 #include "compiler/import/pt2/values.h"
+#include "compiler/import/support/source.h"
 #include "compiler/ops/fake_quantize.h"
 
 namespace thimble {
@@ -14,9 +15,6 @@ namespace pt2 {
 namespace {
 
 using Names = std::set<std::string>;
-
-// Counts constants that were only steps on the way to others, too.
-constexpr int64_t kMaxConstantBytes = int64_t{1} << 31;
 
 std::vector<std::string> tensors_read(const SourceNode& node) {
   std::vector<std::string> names;
@@ -81,10 +79,11 @@ std::string reason_unknown(std::string_view name) {
 class ProgramImporter {
  public:
   // `states` names the stored tensors that the program changes.
-  ProgramImporter(const Archive& archive, const ImportOptions& options, Names states)
+  ProgramImporter(const Archive& archive, const ImportOptions& options, Budget budget, Names states)
       : archive_(archive),
+        budget_(std::move(budget)),
         program_(archive.program()),
-        context_{program_, Symbols(program_, options), Builder(result_.graph)},
+        context_{program_, Symbols(program_, options), Builder(result_.graph, &budget_)},
         b_(context_.builder),
         values_(b_),
         states_(std::move(states)) {}
@@ -98,6 +97,7 @@ class ProgramImporter {
       tidy_new_tensors();
     }
     for (const SourceNode* node : nodes) {
+      budget_.charge_operator(node->arguments.size() + node->results.size());
       import_node(*node);
       tidy_new_tensors();
     }
@@ -139,6 +139,7 @@ class ProgramImporter {
                  to_string(value.type()), to_string(type));
     }
     if (!is_state) return values_.define(input.tensor, b_.constant(std::move(value)));
+    budget_.charge_constant(value);
     const TensorId current = result_.graph.add_tensor(input.name, type);
     result_.graph.states.push_back({input.name, current, current, std::move(value)});
     state_tensors_.push_back(input.tensor);
@@ -225,15 +226,9 @@ class ProgramImporter {
   void tidy_new_tensors() {
     for (; tidied_ < result_.graph.tensors.size(); ++tidied_) {
       Tensor& tensor = result_.graph.tensors[tidied_];
-      if (tensor.constant) {
-        constant_bytes_ += tensor.type.bytes();
-      } else if (tensor.type.is_quantized()) {
+      if (!tensor.constant && tensor.type.is_quantized()) {
         tensor.type = {DType::Float32, tensor.type.shape};
       }
-    }
-    if (constant_bytes_ > kMaxConstantBytes) {
-      user_error("its constants take more than {} MiB, which is the limit",
-                 kMaxConstantBytes >> 20);
     }
   }
 
@@ -414,6 +409,7 @@ class ProgramImporter {
   }
 
   const Archive& archive_;
+  Budget budget_;
   const SourceProgram& program_;
   Imported result_{"pt2"};
   Context context_;
@@ -424,25 +420,27 @@ class ProgramImporter {
   Names lost_;                              // results of refused nodes, of unknown type
   Names codes_;  // quantized tensors, between a quantize and a dequantize
   size_t tidied_ = 0;
-  int64_t constant_bytes_ = 0;
   int training_layers_ = 0;
   size_t first_training_layer_ = 0;
 };
 
-Imported import_archive(const Archive& archive, const ImportOptions& options) {
-  ProgramImporter stateless(archive, options, {});
+Imported import_archive(const ZipReader& zip, const ImportOptions& options, const Budget& budget) {
+  const Archive archive(zip, budget);
+  ProgramImporter stateless(archive, options, budget, {});
   Imported imported = stateless.run();
   Names states = stateless.changed_tensors();
-  return states.empty() ? imported : ProgramImporter(archive, options, std::move(states)).run();
+  return states.empty() ? imported
+                        : ProgramImporter(archive, options, budget, std::move(states)).run();
 }
 
 }  // namespace
 }  // namespace pt2
 
 Imported import_pt2(const std::filesystem::path& path, const ImportOptions& options) {
+  const Budget budget(source::file_size(path));
   const ZipReader zip(path);
   try {
-    return pt2::import_archive(pt2::Archive(zip), options);
+    return pt2::import_archive(zip, options, budget);
   } catch (const UserError& error) {
     if (std::string_view(error.what()).starts_with(path.string())) throw;
     user_error("{}: {}", path.string(), error.what());

@@ -7,6 +7,10 @@
 namespace thimble::pt2 {
 namespace {
 
+constexpr size_t kMaxPickledObjects = 1'000'000;
+constexpr size_t kMaxPickledTensors = 50'000;
+constexpr size_t kMaxPickledName = 1000;
+
 // Objects refer to each other by index, so that cycles and deep nesting are harmless.
 struct PickledObject {
   enum class Kind : uint8_t { Opaque, Integer, Text, Global, Items, Call };
@@ -63,9 +67,12 @@ class Unpickler {
     for (Opcode opcode{}; (opcode = static_cast<Opcode>(number(1))) != Opcode::Stop;) step(opcode);
     // An OrderedDict is a call without arguments, whose items are set afterwards.
     const PickledObject& dict = objects_[top()];
+    if (dict.items.size() > 2 * kMaxPickledTensors) {
+      user_error("its pickled weights are past the limit of {} tensors", kMaxPickledTensors);
+    }
     StoredTensors tensors;
     for (size_t i = dict.kind == Kind::Call ? 2 : 0; i + 1 < dict.items.size(); i += 2) {
-      tensors[std::string(item(dict, i, Kind::Text).text)] = tensor(objects_[dict.items[i + 1]]);
+      tensors[name(dict, i)] = tensor(objects_[dict.items[i + 1]]);
     }
     return tensors;
   }
@@ -89,6 +96,9 @@ class Unpickler {
   }
 
   void push(PickledObject object) {
+    if (objects_.size() == kMaxPickledObjects) {
+      user_error("its pickled weights are past the limit of {} objects", kMaxPickledObjects);
+    }
     stack_.push_back(objects_.size());
     objects_.push_back(std::move(object));
   }
@@ -194,6 +204,14 @@ class Unpickler {
     return objects_[object.items[index]];
   }
 
+  std::string name(const PickledObject& object, size_t index) const {
+    const std::string_view text = item(object, index, Kind::Text).text;
+    if (text.size() > kMaxPickledName) {
+      user_error("a weight's name is past the limit of {} bytes", kMaxPickledName);
+    }
+    return std::string(text);
+  }
+
   bool calls(const PickledObject& object, std::string_view callee) const {
     return object.kind == Kind::Call && objects_[object.items[0]].text == callee;
   }
@@ -236,7 +254,7 @@ class Unpickler {
                     sizes(item(arguments, 3, Kind::Items)),
                     {item(arguments, 1, Kind::Integer).integer}};
     if (meta.sizes.size() != meta.strides.size()) damaged();
-    return {std::string(item(storage, 2, Kind::Text).text), std::move(meta)};
+    return {name(storage, 2), std::move(meta)};
   }
 
   std::string_view rest_;

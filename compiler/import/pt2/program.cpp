@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/ir/error.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble::pt2 {
 namespace {
@@ -16,18 +17,30 @@ using ArgumentKind = Argument::Kind;
 constexpr int kSchemaMajor = 8;
 constexpr int kStridedLayout = 7;
 constexpr int kMaxNesting = 32;
-constexpr size_t kMaxNodes = 100'000;
+constexpr int kMaxJsonDepth = 512;
+constexpr int64_t kMaxJsonValues = 2'000'000;
 
-// torch 2.6 writes Infinity and NaN bare, which JSON forbids. Later versions quote them.
-std::string with_quoted_infinities(std::string_view text) {
+// Two bytes of text can become a value of a hundred, so values are counted first. The same scan
+// quotes the Infinity and NaN that torch 2.6 writes bare, which JSON forbids.
+Json parse_json(std::string_view text) {
   std::string result;
   size_t copied = 0;
+  int64_t depth = 0;
+  int64_t values = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') in_string = !in_string;
     if (c == '\\') ++i;
-    if (in_string || (c != '-' && c != 'I' && c != 'N')) continue;
+    if (in_string) continue;
+    if (c == ']' || c == '}') --depth;
+    if ((c == '[' || c == '{') && ++depth > kMaxJsonDepth) {
+      user_error("its JSON is nested past the limit of {}", kMaxJsonDepth);
+    }
+    if ((c == '[' || c == '{' || c == ',') && ++values > kMaxJsonValues) {
+      user_error("its JSON is past the limit of {} values", kMaxJsonValues);
+    }
+    if (c != '-' && c != 'I' && c != 'N') continue;
     for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
       if (!text.substr(i).starts_with(word)) continue;
       result += fmt::format("{}\"{}\"", text.substr(copied, i - copied), word);
@@ -36,7 +49,7 @@ std::string with_quoted_infinities(std::string_view text) {
       break;
     }
   }
-  return result.append(text.substr(copied));
+  return copied == 0 ? Json::parse(text) : Json::parse(result.append(text.substr(copied)));
 }
 
 std::string string_at(const Json& object, const char* key) {
@@ -97,9 +110,10 @@ std::string layer_name(const Json& node, const std::string& own_name) {
 // Appends one graph to the program. A nested graph's names get a prefix, as they may repeat.
 class GraphReader {
  public:
-  GraphReader(const Json& graph, SourceProgram& program, int depth)
+  GraphReader(const Json& graph, SourceProgram& program, Budget& budget, int depth)
       : graph_(graph),
         program_(program),
+        budget_(budget),
         depth_(depth),
         prefix_(depth == 0 ? "" : fmt::format("{}/", program.tensors.size())) {
     if (depth > kMaxNesting) user_error("its graphs are nested more than {} deep", kMaxNesting);
@@ -108,8 +122,8 @@ class GraphReader {
   // Returns the graph's outputs. `operands` stand for its first inputs.
   std::vector<Argument> read(const std::vector<Argument>& operands) {
     const auto& nodes = items_of(graph_.at("nodes"));
-    if (program_.nodes.size() + nodes.size() > kMaxNodes) {
-      user_error("it has more than {} operators, which is the limit", kMaxNodes);
+    if (std::ssize(program_.nodes) + std::ssize(nodes) > kMaxOperators) {
+      user_error("it has more than {} operators, which is the limit", kMaxOperators);
     }
     for (const auto& [name, meta] : graph_.at("tensor_values").items()) {
       program_.tensors[prefix_ + name] = parse_meta(meta);
@@ -155,7 +169,7 @@ class GraphReader {
       if (value.contains("as_graph")) body = &value.at("as_graph").at("graph");
     }
     if (body == nullptr) user_error("a block has no graph");
-    bind(results, GraphReader(*body, program_, depth_ + 1).read(operands));
+    bind(results, GraphReader(*body, program_, budget_, depth_ + 1).read(operands));
   }
 
   std::vector<Argument> flattened(const Json& list) const {
@@ -188,7 +202,9 @@ class GraphReader {
     if (key == "as_tensor") {
       const std::string name = prefix_ + string_at(value, "name");
       const auto bound = bound_.find(name);
-      return bound == bound_.end() ? Argument{ArgumentKind::Tensor, name} : bound->second;
+      if (bound == bound_.end()) return {ArgumentKind::Tensor, name};
+      if (bound->second.kind == ArgumentKind::List) user_error("a block's operand is a list");
+      return copied(bound->second);
     }
     if (key == "as_bool") return {.kind = ArgumentKind::Bool, .integer = value.get<bool>() ? 1 : 0};
     if (key == "as_int" || key == "as_scalar_type") {
@@ -209,12 +225,19 @@ class GraphReader {
     const bool named = reference.contains("as_name");
     const auto [key, value] =
         alternative(named ? graph_.at(table).at(string_at(reference, "as_name")) : reference);
-    if (key == "as_expr") return {ArgumentKind::Symbolic, string_at(value, "expr_str")};
+    if (key == "as_expr") return copied({ArgumentKind::Symbolic, string_at(value, "expr_str")});
     return single(key == "as_int" ? "as_int" : "as_float", value);
+  }
+
+  // For what the file holds once, and may refer to any number of times.
+  Argument copied(Argument argument) const {
+    budget_.charge_bytes(std::ssize(argument.text));
+    return argument;
   }
 
   const Json& graph_;
   SourceProgram& program_;
+  Budget& budget_;
   int depth_;
   std::string prefix_;
   std::map<std::string, Argument> bound_;
@@ -302,7 +325,7 @@ const TensorMeta& SourceProgram::meta(const std::string& tensor) const {
 
 SourceProgram parse_program(std::string_view text) {
   try {
-    const Json json = Json::parse(with_quoted_infinities(text));
+    const Json json = parse_json(text);
     const int64_t major = parse_integer(json.at("schema_version").at("major"));
     if (major != kSchemaMajor) {
       user_error("its schema is version {}, not {}. Export it with torch 2.6 or a later 2.x", major,
@@ -310,7 +333,8 @@ SourceProgram parse_program(std::string_view text) {
     }
     const Json& module = json.at("graph_module");
     SourceProgram program;
-    read_outputs(module, GraphReader(module.at("graph"), program, 0).read({}), program);
+    Budget budget(0);
+    read_outputs(module, GraphReader(module.at("graph"), program, budget, 0).read({}), program);
     read_inputs(module, program);
     for (const auto& [symbol, range] : json.at("range_constraints").items()) {
       program.ranges[symbol] = {parse_bound(range.at("min_val")), parse_bound(range.at("max_val"))};
@@ -323,7 +347,7 @@ SourceProgram parse_program(std::string_view text) {
 
 StoredTensors parse_tensor_config(std::string_view text) {
   try {
-    const Json json = Json::parse(text);
+    const Json json = parse_json(text);
     StoredTensors tensors;
     for (const auto& [name, entry] : json.at("config").items()) {
       StoredTensor& tensor = tensors[name];

@@ -7,6 +7,7 @@
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/gather.h"
 #include "compiler/ops/norm.h"
+#include "compiler/ops/support/budget.h"
 #include "compiler/ops/support/movement.h"
 
 namespace thimble::source {
@@ -73,6 +74,7 @@ TensorId range(Builder& b, const Array& start, const Array& limit, const Array& 
   const double delta = number(step);
   const double count = std::max(std::ceil((number(limit) - first) / delta), 0.0);
   if (!(count <= kMaxElements)) user_error("its step {} never reaches {}", delta, number(limit));
+  check_computed_size({static_cast<int64_t>(count)});
   const bool real = start.type().is_real();
   Array result({real ? DType::Float32 : DType::Int32, {static_cast<int64_t>(count)}});
   for (int64_t i = 0; i < result.size(); ++i) {
@@ -203,6 +205,7 @@ TensorId l2_normalize(Builder& b, TensorId x, const std::optional<TensorType>& l
   const TensorType type = b.type(x);
   if (type.rank() == 0) user_error("its input is a scalar");
   const Shape channels{type.shape.back()};
+  check_computed_size(channels);
   const auto count = static_cast<float>(channels[0]);
   Norm op;
   op.kind = Norm::Kind::Rms;

@@ -10,6 +10,7 @@
 #include "compiler/ops/scatter.h"
 #include "compiler/ops/strided_copy.h"
 #include "compiler/ops/strided_update.h"
+#include "compiler/ops/support/budget.h"
 #include "compiler/ops/where.h"
 
 namespace thimble::source {
@@ -63,6 +64,7 @@ int32_t device_integer(double value) {
 }
 
 TensorId counting(Builder& b, int64_t count) {
+  check_computed_size({count});
   Array numbers({DType::Int32, {count}});
   const std::span<int32_t> values = numbers.mutable_values<int32_t>();
   std::iota(values.begin(), values.end(), 0);
@@ -70,6 +72,7 @@ TensorId counting(Builder& b, int64_t count) {
 }
 
 TensorId filled(Builder& b, DType dtype, const Shape& shape, double value) {
+  check_computed_size(shape);
   Array array({dtype, shape});
   if (dtype == DType::Float32) {
     std::ranges::fill(array.mutable_values<float>(), static_cast<float>(value));

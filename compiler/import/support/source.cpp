@@ -67,27 +67,18 @@ Shape default_shape(const DeclaredInput& input) {
 
 }  // namespace
 
-void Budget::charge(const Graph& graph) {
-  if (++operators_ > kMaxOperators || graph.nodes.size() > 10 * kMaxOperators) {
-    user_error("the model is past the limit of {} operators", kMaxOperators);
-  }
-  for (; tensors_seen_ < graph.tensors.size(); ++tensors_seen_) {
-    const Tensor& tensor = graph.tensors[tensors_seen_];
-    if (tensor.constant) constant_bytes_ += tensor.type.bytes();
-  }
-  if (constant_bytes_ > kMaxConstantBytes) {
-    user_error("the model's constants, with those computed from them, are past the limit of {} bytes", kMaxConstantBytes);
-  }
-}
-
-std::vector<std::byte> read_file(const std::filesystem::path& path) {
+int64_t file_size(const std::filesystem::path& path) {
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);
   if (error) user_error("cannot read {}: {}", path.string(), error.message());
   if (size > kMaxFileBytes) {
     user_error("{} has {} bytes; the limit is {}", path.string(), size, kMaxFileBytes);
   }
-  std::vector<std::byte> bytes(size);
+  return static_cast<int64_t>(size);
+}
+
+std::vector<std::byte> read_file(const std::filesystem::path& path) {
+  std::vector<std::byte> bytes(source::file_size(path));
   if (!std::ifstream(path, std::ios::binary)
            .read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes))) {
     user_error("cannot read {}", path.string());

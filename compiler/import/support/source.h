@@ -1,6 +1,6 @@
 #pragma once
 
-// What the TFLite and ONNX readers share in turning a file's contents into tensors.
+// What the readers share in turning a file's contents into tensors.
 
 #include <cstddef>
 #include <cstdint>
@@ -14,23 +14,9 @@
 namespace thimble::source {
 
 inline constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
-inline constexpr int64_t kMaxOperators = 100'000;
 
-inline constexpr int64_t kMaxConstantBytes = int64_t{1} << 30;
-
-// Stops a small file that unfolds into a huge graph.
-class Budget {
- public:
-  // Counts one more source operator, and the constants that the graph has gained.
-  void charge(const Graph& graph);
-
- private:
-  int64_t operators_ = 0;
-  int64_t constant_bytes_ = 0;
-  size_t tensors_seen_ = 0;
-};
-
-// Refuses a file past the limit before reading it.
+// These refuse a file past the limit before reading it.
+int64_t file_size(const std::filesystem::path& path);
 std::vector<std::byte> read_file(const std::filesystem::path& path);
 
 // How a file stores the elements of a constant, little-endian. 4-bit ones fill the low half first.

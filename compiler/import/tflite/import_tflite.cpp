@@ -5,6 +5,7 @@
 #include "compiler/import/support/source.h"
 #include "compiler/import/tflite/layer.h"
 #include "compiler/ops/convert.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble {
 namespace tflite {
@@ -100,12 +101,11 @@ void stand_in_for_outputs(Scope& scope, const schema::Operator& op) {
   }
 }
 
-void add_operators(Scope& scope, std::vector<Unsupported>& unsupported) {
+void add_operators(Scope& scope, Budget& budget, std::vector<Unsupported>& unsupported) {
   const size_t count = size_of(scope.subgraph.operators());
-  source::Budget budget;
   for (size_t position = 0; position < count; ++position) {
-    budget.charge(scope.builder.graph());
     const schema::Operator& op = *scope.subgraph.operators()->Get(position);
+    budget.charge_operator(size_of(op.inputs()) + size_of(op.outputs()));
     const schema::Builtin code = scope.file.builtin(op);
     const std::string name = scope.file.operator_name(op);
     scope.builder.set_layer(layer_name(scope, op, position));
@@ -122,11 +122,12 @@ void add_operators(Scope& scope, std::vector<Unsupported>& unsupported) {
 }
 
 // Evaluates the subgraph that gives variables their first values.
-void initialize_variables(Scope& scope, int64_t subgraph, std::vector<Unsupported>& unsupported) {
+void initialize_variables(Scope& scope, int64_t subgraph, Budget& budget,
+                          std::vector<Unsupported>& unsupported) {
   Graph constants;
-  Builder builder(constants);
+  Builder builder(constants, &budget);
   Scope once{scope.file, scope.file.subgraph(subgraph), builder};
-  add_operators(once, unsupported);
+  add_operators(once, budget, unsupported);
   for (const auto& [name, variable] : once.variables) {
     if (!variable.value) continue;
     scope.variables[name].initial = builder.value(*variable.value);
@@ -152,7 +153,8 @@ void quantize_states(Builder& b) {
   const Uses uses(graph);
   for (State& state : graph.states) {
     const std::optional<int> reader = uses.sole_reader(state.current);
-    if (!b.type(state.current).is_float() || !reader || !graph.nodes[*reader].as<Convert>()) continue;
+    if (!b.type(state.current).is_float() || !reader || !graph.nodes[*reader].as<Convert>())
+      continue;
     const TensorType type = b.type(graph.nodes[*reader].output());
     graph[state.current].type = type;
     state.initial = quantize(state.initial, type.dtype, *type.quantization);
@@ -178,13 +180,14 @@ std::vector<std::string> tflite_operators() {
 Imported import_tflite(const std::filesystem::path& path, const ImportOptions& options) {
   const tflite::ModelFile file(path);
   Imported result{.format = "tflite"};
-  Builder builder(result.graph);
+  Budget budget(source::file_size(path));
+  Builder builder(result.graph, &budget);
   tflite::Scope scope{file, file.subgraph(0), builder};
   scope.call_once = [&](int64_t subgraph) {
-    tflite::initialize_variables(scope, subgraph, result.unsupported);
+    tflite::initialize_variables(scope, subgraph, budget, result.unsupported);
   };
   tflite::add_inputs(scope, options);
-  tflite::add_operators(scope, result.unsupported);
+  tflite::add_operators(scope, budget, result.unsupported);
   tflite::add_outputs(scope);
   tflite::finish_states(scope);
   tflite::quantize_states(builder);

@@ -4,6 +4,7 @@
 
 #include "compiler/ops/convert.h"
 #include "compiler/ops/pointwise.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble::tflite {
 
@@ -44,7 +45,9 @@ TensorId Scope::value(int64_t index) {
   if (!file.is_constant(stored) && ModelFile::type(stored).elements() != 0) {
     user_error("the file is damaged: the tensor '{}' is read before it is written", name);
   }
-  return values[index] = builder.graph().add_constant(name, file.value(stored));
+  const TensorId id = builder.constant(file.value(stored));
+  builder.graph()[id].name = name;
+  return values[index] = id;
 }
 
 TensorType Scope::activation_type(int64_t index) const {
@@ -162,6 +165,7 @@ void Layer::set_output(TensorId id, size_t i) {
 }
 
 Array zeros(const TensorType& type) {
+  check_computed_size(type.shape);
   if (!type.quantization) return Array(type);
   return quantize(Array({DType::Float32, type.shape}), type.dtype, *type.quantization);
 }

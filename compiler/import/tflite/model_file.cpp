@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "compiler/import/support/source.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble::tflite {
 namespace {
@@ -99,9 +100,9 @@ Quantization read_quantization(const schema::Tensor& tensor, const TensorType& t
 
 std::vector<int64_t> to_vector(const flatbuffers::Vector<int32_t>* vector) {
   if (vector == nullptr) return {};
-  if (vector->size() > source::kMaxOperators) {
+  if (vector->size() > kMaxOperators) {
     user_error("the file has a list of {} extents or tensors; the limit is {}", vector->size(),
-               source::kMaxOperators);
+               kMaxOperators);
   }
   return {vector->begin(), vector->end()};
 }

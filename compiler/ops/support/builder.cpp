@@ -1,6 +1,7 @@
 #include "compiler/ops/support/builder.h"
 
 #include "compiler/ops/reshape.h"
+#include "compiler/ops/support/budget.h"
 #include "compiler/ops/support/evaluate.h"
 #include "compiler/ops/transpose.h"
 
@@ -16,16 +17,21 @@ void Builder::output(std::string name, TensorId id) {
   graph_.outputs.push_back({{std::move(name)}, id});
 }
 
-TensorId Builder::constant(Array value) { return graph_.add_constant(layer_, std::move(value)); }
+TensorId Builder::constant(Array value) {
+  if (budget_ != nullptr) budget_->charge_constant(value);
+  return graph_.add_constant(layer_, std::move(value));
+}
 
 TensorId Builder::scalar(float value) { return constant(Array::from_floats({}, {&value, 1})); }
 
 std::vector<TensorId> Builder::add_node(OpPtr op, std::vector<TensorId> inputs, Types like) {
+  if (budget_ != nullptr) budget_->charge_node(layer_, inputs.size());
   std::vector<TensorType> types = op->infer(graph_.types(inputs));
   for (size_t i = 0; i < like.size(); ++i) types.at(i) = like[i].with_shape(types.at(i).shape);
 
   std::vector<TensorId> outputs;
   if (std::ranges::all_of(inputs, [&](TensorId id) { return graph_[id].constant.has_value(); })) {
+    if (budget_ != nullptr) budget_->charge_folding(*op, graph_.types(inputs), types);
     std::vector<Array> values;
     for (const TensorId id : inputs) values.push_back(*graph_[id].constant);
     // Arithmetic on a quantized constant has no output scale unless the caller gives one.

@@ -7,11 +7,14 @@
 
 namespace thimble {
 
+class Budget;
+
 // Appends nodes to a graph, checking shapes as it goes. An operator whose inputs are all constant
 // is evaluated at once, so importers can ask for the value of any computed constant.
 class Builder {
  public:
-  explicit Builder(Graph& graph) : graph_(graph) {}
+  // An importer gives a budget, which pays for every node and constant.
+  explicit Builder(Graph& graph, Budget* budget = nullptr) : graph_(graph), budget_(budget) {}
 
   Graph& graph() { return graph_; }
   // By value: adding a tensor would invalidate a reference.
@@ -47,6 +50,7 @@ class Builder {
 
  private:
   Graph& graph_;
+  Budget* budget_;
   std::string layer_;
 };
 

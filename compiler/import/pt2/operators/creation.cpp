@@ -2,6 +2,7 @@
 
 #include "compiler/import/pt2/converters.h"
 #include "compiler/ops/compose/compose.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble::pt2 {
 namespace {
@@ -28,6 +29,7 @@ Convert fill_from(std::string_view name) {
 // start, start + step, ...: as many as the file records.
 TensorId progression(Call& c, double start, double step) {
   c.accept({"dtype"});
+  check_computed_size(c.result_shape());
   Array values(
       {c.result_dtype() == DType::Int32 ? DType::Int32 : DType::Float32, c.result_shape()});
   for (int64_t i = 0; i < values.size(); ++i) {

@@ -7,6 +7,7 @@
 #include "compiler/import/pt2/converters.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/strided_copy.h"
+#include "compiler/ops/support/budget.h"
 
 namespace thimble::pt2 {
 namespace {
@@ -222,7 +223,7 @@ TensorId diagonal_view(Call& c, TensorId x) {
 // The one operator that addresses PyTorch's memory, where x may lie in any order.
 TensorId strided_view(Call& c, TensorId x) {
   const auto addresses = [&](const Shape& shape, const Integers& strides, int64_t start) {
-    check_limits(shape);
+    check_computed_size(shape);
     const auto modest = [](int64_t n) { return n >= 0 && n <= kMaxElements; };
     if (strides.size() != shape.size() || !std::ranges::all_of(strides, modest) || !modest(start)) {
       c.refuse("stride", "it does not fit the tensor");

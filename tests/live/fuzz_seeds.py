@@ -1,0 +1,209 @@
+"""Writes the fuzzer's seeds, a small file for each operator case of the live tests.
+
+`fuzz_seeds.py FOLDER` fills a subfolder for each target.
+"""
+
+import copy
+import io
+import json
+import re
+import sys
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+OLDER_FILES = sorted((REPOSITORY / "tests/pt2/data").glob("*.pt2"))
+LARGEST_SEED = 50_000
+
+
+def members_of(contents):
+    with zipfile.ZipFile(io.BytesIO(contents)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def archive_of(members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, contents in members.items():
+            text = contents if isinstance(contents, bytes) else json.dumps(contents)
+            archive.writestr(zipfile.ZipInfo(name), text)
+    return file.getvalue()
+
+
+def without_unread_keys(tree):
+    """Mutations of what Thimble never reads would be wasted."""
+    if isinstance(tree, list):
+        return [without_unread_keys(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    unread = ("requires_grad", "device", "kind", "is_hop_single_tensor_return", "is_param")
+    return {
+        key: {} if key == "metadata" else without_unread_keys(value)
+        for key, value in tree.items()
+        if key not in unread
+    }
+
+
+def names_in(tree):
+    return set(re.findall(r'"(?:as_)?name": "(\w+)"', json.dumps(tree)))
+
+
+def one_output_each(contents):
+    """Cuts a .pt2 file into one for each output, as an export costs more than all the rest."""
+    members = {name.split("/", 1)[1]: data for name, data in members_of(contents).items()}
+    program = without_unread_keys(json.loads(members["models/model.json"]))
+    graph, signature = program["graph_module"]["graph"], program["graph_module"]["signature"]
+    nodes = [(n, names_in(n["inputs"]), names_in(n["outputs"])) for n in graph["nodes"]]
+    specs = [(spec, names_in(spec)) for spec in signature["input_specs"]]
+    configs = {
+        kind: without_unread_keys(json.loads(members[f"data/{kind}/model_{kind}_config.json"]))
+        for kind in ("weights", "constants")
+    }
+    for output, output_spec in zip(graph["outputs"], signature["output_specs"], strict=True):
+        needed, kept = names_in(output), []
+        for node, reads, writes in reversed(nodes):
+            if writes & needed:
+                needed |= reads | writes
+                kept.insert(0, node)
+        inputs = [spec for spec, names in specs if names & needed]
+        part = {"inputs": [], "outputs": [output], "nodes": kept}
+        for table in ("tensor_values", "sym_int_values", "sym_float_values"):
+            part[table] = {name: value for name, value in graph[table].items() if name in needed}
+        ports = {"input_specs": inputs, "output_specs": [output_spec]}
+        seed = {
+            "m/archive_format": b"pt2",
+            "m/models/model.json": {
+                "graph_module": {"graph": part, "signature": ports},
+                "schema_version": {"major": program["schema_version"]["major"]},
+                "range_constraints": {},
+            },
+        }
+        for kind, config in configs.items():
+            stored = {k: v for k, v in config["config"].items() if f'"{k}"' in json.dumps(inputs)}
+            seed[f"m/data/{kind}/model_{kind}_config.json"] = {"config": stored}
+            for path in (f"data/{kind}/{entry['path_name']}" for entry in stored.values()):
+                seed[f"m/{path}"] = members[path]
+        yield seed
+
+
+def with_open_result(seed):
+    """The output's sizes as unknowns, so that a changed attribute does not contradict them."""
+    seed = copy.deepcopy(seed)
+    graph = seed["m/models/model.json"]["graph_module"]["graph"]
+    for name in names_in(graph["outputs"]) & set(graph["tensor_values"]):
+        sizes = graph["tensor_values"][name]["sizes"]
+        sizes[:] = ({"as_expr": {"expr_str": f"Symbol('u{i}')"}} for i in range(len(sizes)))
+    return seed
+
+
+def pt2_seeds(groups=None):
+    import torch
+    from torch_cases import GROUPS, make_inputs
+    from torch_harness import Cases, randomized
+
+    for path in OLDER_FILES:
+        yield path.read_bytes()
+    torch.manual_seed(0)
+    inputs = make_inputs()
+    for group in groups or GROUPS:
+        cases = randomized(Cases(GROUPS[group]()))
+        file = io.BytesIO()
+        example = tuple(inputs[name][0].clone() for name in cases.inputs)
+        torch.export.save(torch.export.export(cases, example), file)
+        for seed in one_output_each(file.getvalue()):
+            yield archive_of(seed)
+            if group != "activations":
+                yield archive_of(with_open_result(seed))
+
+
+def pickle_seeds():
+    for path in OLDER_FILES:
+        for name, inner in members_of(path.read_bytes()).items():
+            if name.endswith(".pt") and inner:
+                yield from (v for k, v in members_of(inner).items() if k.endswith("data.pkl"))
+
+
+def tflite_seeds():
+    from test_tflite import CASES, build
+
+    schema = (REPOSITORY / "compiler/import/tflite/schema.fbs").read_text()
+    known_options = {int(number) for number in re.findall(r"Options = (\d+)", schema)}
+    for index, name in enumerate(CASES):
+        net = build(name)
+        for operator in (op for graph in net.model.subgraphs for op in graph.operators):
+            # The mutator goes by way of JSON, for which it needs the schema of every table.
+            if operator.builtinOptionsType not in known_options:
+                operator.builtinOptionsType, operator.builtinOptions = 0, None
+        if index % 2 == 1:
+            # An input that has been resized frees later tensors from their declared shapes.
+            first = net.stored(net.inputs[0][0])
+            first.shapeSignature, first.shape = first.shape, []
+        yield net.bytes()
+
+
+def onnx_seeds(cases_per_operator=6):
+    """ONNX's node cases, with constants for all inputs but the first."""
+    from onnx import helper, numpy_helper
+    from onnx.backend.test.case.node import collect_testcases
+    from test_onnx_nodes import prepared
+
+    sources = "".join(p.read_text() for p in (REPOSITORY / "compiler/import/onnx").glob("*.cpp"))
+    by_operator = {}
+    for case in collect_testcases(None):
+        graph = case.model.graph
+        tensors = all(port.type.HasField("tensor_type") for port in [*graph.input, *graph.output])
+        if tensors and len(graph.node) == 1 and f'"{graph.node[0].op_type}"' in sources:
+            by_operator.setdefault(graph.node[0].op_type, []).append(case)
+    for cases in by_operator.values():
+        for case in cases[:: -(-len(cases) // cases_per_operator)]:
+            model, _ = prepared(case, variable=bool(case.model.graph.input))
+            for tensor in model.graph.initializer:
+                # Numbers, unlike raw bytes, can be changed one at a time.
+                values = numpy_helper.to_array(tensor)
+                if values.dtype.kind in "iuf":
+                    plain = helper.make_tensor(tensor.name, tensor.data_type, values.shape, values)
+                    tensor.CopyFrom(plain)
+            yield model.SerializeToString()
+
+
+def npy_seeds():
+    def saved(save, *arrays):
+        file = io.BytesIO()
+        save(file, *arrays)
+        return file.getvalue()
+
+    values = np.arange(12).reshape(2, 3, 2) % 5
+    for dtype in ("<f2", "<f4", ">f8", "i1", ">i2", "<i4", "<i8", "u1", "<u2", ">u4", "<u8", "?"):
+        yield saved(np.save, values.astype(dtype))
+        yield saved(np.save, np.asfortranarray(values.astype(dtype)))
+    yield saved(np.save, np.float32(1))
+    yield saved(np.savez, values, values / 2)
+    yield saved(np.savez_compressed, values)
+
+
+TARGETS = {
+    "pt2": pt2_seeds,
+    "pickle": pickle_seeds,
+    "tflite": tflite_seeds,
+    "onnx": onnx_seeds,
+    "npy": npy_seeds,
+}
+
+
+def write_seeds(folder, seeds):
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for contents in (seed for seed in seeds if len(seed) <= LARGEST_SEED):
+            paths.append(folder / f"seed{len(paths)}")
+            paths[-1].write_bytes(contents)
+    return paths
+
+
+if __name__ == "__main__":
+    for target in sys.argv[2:] or TARGETS:
+        print(target, len(write_seeds(Path(sys.argv[1]) / target, TARGETS[target]())), "seeds")
