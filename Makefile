@@ -10,7 +10,8 @@ CONFIGURE = cmake -S . -B build -G Ninja -DCMAKE_UNITY_BUILD=ON --log-level=WARN
 BUILD = cmake --build build -j $(JOBS)
 DIGITS = examples/digits
 
-.PHONY: all demo build-tests test python-env python-package test-live lint docs bench bench-check bench-accuracy deb clean
+.PHONY: all demo build-tests test python-env python-package test-live fuzz lint docs bench bench-check bench-accuracy \
+  bench-scaling deb clean
 
 all:
 	@scripts/install-packages build
@@ -41,9 +42,20 @@ python-package: all python-env
 	$(BUILD) --target thimble_python
 
 # Against live PyTorch, ONNX Runtime, TFLite Micro and Chromium.
-test-live: python-package
+test-live: build-tests python-package
 	@scripts/install-packages device browser
 	OMP_NUM_THREADS=1 $(PYTHON_ENV)/bin/python -m pytest tests/live -q -rs -n $(JOBS) --durations=10
+
+# Each of FUZZ_TARGETS for FUZZ_SECONDS, under ASan and UBSan. Findings land in build/fuzzing.
+FUZZ_TARGETS ?= pt2 pickle tflite onnx npy
+FUZZ_SECONDS ?= 900
+fuzz: python-env
+	@scripts/install-packages build fuzz
+	cmake -S . -B build/fuzzing -G Ninja --log-level=WARNING -DTHIMBLE_FUZZ=ON \
+	  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19
+	cmake --build build/fuzzing -j $(JOBS) --target fuzz
+	$(PYTHON_ENV)/bin/python tests/live/fuzz_seeds.py build/fuzzing/corpus
+	printf '%s\n' $(FUZZ_TARGETS) | xargs -P $(JOBS) -I {} tests/fuzz/run build/fuzzing {} $(FUZZ_SECONDS)
 
 lint: build-tests python-package
 	@scripts/install-packages lint
@@ -64,6 +76,10 @@ bench-accuracy: all python-env
 	$(PYTHON_ENV)/bin/python -m pip install -q huggingface_hub
 	$(PYTHON_ENV)/bin/python -m pip install -q --no-deps -r bench/accuracy/requirements.txt
 	$(PYTHON_ENV)/bin/python -m bench.accuracy
+
+bench-scaling: all python-env
+	@scripts/install-packages time
+	$(PYTHON_ENV)/bin/python -m bench.scaling
 
 deb: all
 	@scripts/install-packages deb

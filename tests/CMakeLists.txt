@@ -23,3 +23,5 @@ foreach(suite IN LISTS suites)
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${suite} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 endforeach()
+
+add_subdirectory(fuzz)

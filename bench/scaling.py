@@ -1,0 +1,135 @@
+"""Checks that the compiler's processor time and memory grow in step with the model.
+
+Ten times the layers, or the weights, may cost twelve times as much, and a quantized model of 2,000
+layers must compile, planning and all, in five seconds. docs/limits.md has the figures.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from bench.measure import REPOSITORY
+
+MOST_GROWTH = 12
+MOST_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Network:
+    """Convolutions on a square image. A residual block is two of them and a sum."""
+
+    layers: int
+    channels: int
+    residual: bool = False
+    quantized: bool = False
+    side: int = 8
+
+    def save(self, folder: Path) -> list[str | Path]:
+        """Returns the arguments that compile it."""
+        random = np.random.default_rng(0)
+        nodes: list[onnx.NodeProto] = []
+        constants = {"step": np.float32(0.05), "zero": np.int8(-128)}
+
+        def add(op: str, *inputs: str, **attributes: list[int]) -> str:
+            nodes.append(helper.make_node(op, inputs, [f"t{len(nodes)}"], None, None, **attributes))
+            return f"t{len(nodes) - 1}"
+
+        def rounded(x: str) -> str:
+            if not self.quantized:
+                return x
+            return add("DequantizeLinear", add("QuantizeLinear", x, "step", "zero"), "step", "zero")
+
+        def convolution(x: str, gain: float) -> str:
+            name = f"w{len(nodes)}"
+            codes = random.integers(-127, 128, (self.channels, self.channels, 3, 3), np.int8)
+            # Filters of unit length keep the signal alive through any number of layers.
+            constants[f"{name}_step"] = step = np.float32(gain / 73 / np.sqrt(codes[0].size))
+            constants[name] = codes if self.quantized else codes * step  # type: ignore[assignment]
+            weights = add("DequantizeLinear", name, f"{name}_step") if self.quantized else name
+            y = add("Conv", x, weights, pads=[1] * 4)
+            return rounded(add("Relu", y) if self.quantized else add("Tanh", y))
+
+        x = rounded("x")
+        for _ in range(self.layers // 3 if self.residual else self.layers):
+            y = convolution(x, 1.4)
+            x = rounded(add("Add", x, convolution(y, 0.1))) if self.residual else y
+
+        shape = [1, self.channels, self.side, self.side]
+        ports = [[helper.make_tensor_value_info(n, TensorProto.FLOAT, shape)] for n in ("x", x)]
+        stored = [numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items()]
+        graph = helper.make_graph(nodes, "network", ports[0], ports[1], stored)
+        opsets = [helper.make_opsetid("", 17)]
+        onnx.save(helper.make_model(graph, opset_imports=opsets), folder / "model.onnx")
+        np.save(folder / "data.npy", random.standard_normal((16, *shape), np.float32))
+        calibration: list[str | Path] = [] if self.quantized else ["--calib", folder / "data.npy"]
+        return [folder / "model.onnx", "-o", folder / "out", *calibration]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+    arena: int
+
+
+def cost_of(arguments: list[str | Path], *flags: str) -> Cost:
+    """GNU time starts the compiler, which would otherwise inherit this process's peak memory."""
+    program = os.environ.get("THIMBLE", REPOSITORY / "build/thimble")
+    command = [program, "compile", *arguments, "--target", "cortex-m55", *flags]
+    done = subprocess.run(["time", "-f", "%U %S %M", *command], capture_output=True, text=True)
+    if done.returncode != 0:
+        raise SystemExit(done.stderr)
+    user, system, kibibytes = map(float, done.stderr.split()[-3:])
+    header = (Path(arguments[2]) / "model.h").read_text()
+    arena = int(re.findall(r"MODEL_ARENA_SIZE (\d+)", header)[0])
+    return Cost(user + system, kibibytes * 1024 / 1e6, arena)
+
+
+def check_growth(folder: Path) -> bool:
+    print("| Model | Grows | Seconds | Ratio | MB | Ratio |\n|---|---|---|---|---|---|")
+    ratios = []
+    for quantized in (False, True):
+        pairs = {
+            "200 to 2,000 layers": [Network(n, 16, True, quantized) for n in (200, 2000)],
+            "0.3 to 3 million weights": [Network(4, n, False, quantized) for n in (90, 285)],
+        }
+        for label, networks in pairs.items():
+            small, large = (cost_of(network.save(folder)) for network in networks)
+            ratios += [large.seconds / small.seconds, large.megabytes / small.megabytes]
+            print(
+                f"| {'quantized' if quantized else 'float'} | {label} "
+                f"| {small.seconds:.2f} to {large.seconds:.2f} | {ratios[-2]:.1f} "
+                f"| {small.megabytes:.0f} to {large.megabytes:.0f} | {ratios[-1]:.1f} |",
+                flush=True,
+            )
+    return max(ratios) <= MOST_GROWTH
+
+
+def check_planning(folder: Path) -> bool:
+    print("\n| 2,000 layers | Plan | Arena | Seconds |\n|---|---|---|---|")
+    slowest = 0.0
+    for residual in (False, True):
+        arguments = Network(2000, 8, residual, quantized=True, side=32).save(folder)
+        costs = {"default": cost_of(arguments), "`--ram min`": cost_of(arguments, "--ram", "min")}
+        limit = str(sum(cost.arena for cost in costs.values()) // 2)
+        costs[f"`--ram {limit}`"] = cost_of(arguments, "--ram", limit)
+        for plan, cost in costs.items():
+            kind = "residual blocks" if residual else "a chain"
+            print(f"| {kind} | {plan} | {cost.arena} | {cost.seconds:.2f} |", flush=True)
+            slowest = max(slowest, cost.seconds)
+    return slowest < MOST_SECONDS
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as name:
+        passed = [check_growth(Path(name)), check_planning(Path(name))]
+    if not all(passed):
+        sys.exit(f"Past {MOST_GROWTH} times the cost, or past {MOST_SECONDS} seconds.")
