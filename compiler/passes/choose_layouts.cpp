@@ -33,7 +33,7 @@ Shape without_unit_axes(Shape shape) {
 }
 
 // A view's axes from the outermost in memory. An axis of extent 1 follows the one before it.
-Permutation axes_by_stride(const View& view) {
+Permutation axes_by_stride(const AxisView& view) {
   Permutation order = identity_permutation(view.shape.size());
   const auto axes = view.walk.by_axis(view.shape);
   if (!axes) return order;
@@ -48,7 +48,7 @@ Permutation axes_by_stride(const View& view) {
 }
 
 // With an extent of 1 where the view only repeats itself.
-View unexpanded(View view) {
+AxisView unexpanded(AxisView view) {
   const auto axes = view.walk.by_axis(view.shape);
   if (!axes) return view;
   Walk::Loops kept;
@@ -73,7 +73,7 @@ class LayoutChooser {
     seen_.resize(graph_.tensors.size());
     for (const Node& node : nodes) {
       b_.set_layer(node.name);
-      if (std::optional<View> result = place(node)) {
+      if (std::optional<AxisView> result = place(node)) {
         seen_[node.output()] = std::move(result);
         continue;
       }
@@ -89,7 +89,7 @@ class LayoutChooser {
   }
 
  private:
-  View view(TensorId id) const { return seen_[id] ? *seen_[id] : views_.whole(id); }
+  AxisView view(TensorId id) const { return seen_[id] ? *seen_[id] : views_.whole(id); }
 
   std::vector<TensorId> tensors(const std::vector<TensorId>& ids) {
     std::vector<TensorId> result;
@@ -102,12 +102,12 @@ class LayoutChooser {
   }
 
   // Nothing if the node must have its inputs in the order of their shapes.
-  std::optional<View> place(const Node& node) {
+  std::optional<AxisView> place(const Node& node) {
     const auto is_empty = [&](TensorId id) { return graph_[id].type.elements() == 0; };
     if (std::ranges::any_of(node.inputs, is_empty) || is_empty(node.output())) return std::nullopt;
     if (is_rearrangement(graph_, node)) return rearrange(node);
     if (is_unary(node)) {
-      View result = views_.dense(unexpanded(view(node.inputs[0])));
+      AxisView result = views_.dense(unexpanded(view(node.inputs[0])));
       result.base = emit(node, node.op, {result.base});
       return expanded(node, result);
     }
@@ -130,15 +130,15 @@ class LayoutChooser {
     return std::nullopt;
   }
 
-  View rearrange(const Node& node) {
-    const View x = view(node.inputs[0]);
+  AxisView rearrange(const Node& node) {
+    const AxisView x = view(node.inputs[0]);
     if (node.as<Reshape>()) return {x.base, x.walk, b_.shape(node.output())};
     return views_.follow(x, walk_of(graph_, node), b_.shape(node.output()));
   }
 
   // The order of axes in which the operands, all of one rank, need the least copying. Among equals
   // it is that of a base, which the next operator is the likeliest to want.
-  Permutation best_order(const std::vector<View>& operands) const {
+  Permutation best_order(const std::vector<AxisView>& operands) const {
     const size_t rank = operands[0].shape.size();
     std::vector<Permutation> orders{identity_permutation(rank)};
     if (rank >= 3) {
@@ -146,7 +146,7 @@ class LayoutChooser {
       std::rotate(channels_last.begin() + 1, channels_last.begin() + 2, channels_last.end());
     }
     std::vector<Permutation> own;
-    for (const View& operand : operands) {
+    for (const AxisView& operand : operands) {
       own.push_back(axes_by_stride(operand));
       if (std::ranges::count(orders, own.back()) == 0) orders.push_back(own.back());
     }
@@ -155,7 +155,7 @@ class LayoutChooser {
       int64_t scattered = 0;
       int64_t reshaped = 0;
       for (size_t i = 0; i < operands.size(); ++i) {
-        const View& operand = operands[i];
+        const AxisView& operand = operands[i];
         if (graph_[operand.base].constant) continue;
         const int64_t size = operand.walk.size();
         if (!views_.is_free(operand, order)) copied += size;
@@ -168,29 +168,30 @@ class LayoutChooser {
     });
   }
 
-  TensorId in_order(const View& operand, const Permutation& order) {
+  TensorId in_order(const AxisView& operand, const Permutation& order) {
     return views_.tensor(views_.transposed(operand, order));
   }
 
   // The node's output, given a tensor that holds its axes in `order`.
-  View restored(const Node& node, TensorId result, const Permutation& order) const {
+  AxisView restored(const Node& node, TensorId result, const Permutation& order) const {
     const Shape shape = b_.shape(node.output());
     return {result, Walk::transposing(permuted(shape, order), inverse(order)), shape};
   }
 
   // The node's output, given its value before the expands that it has looked through.
-  View expanded(const Node& node, const View& result) {
+  AxisView expanded(const Node& node, const AxisView& result) {
     const Shape shape = b_.shape(node.output());
     if (shape == result.shape) return result;
     return views_.follow(result, Walk::strided(shape, broadcast_strides(result.shape, shape)),
                          shape);
   }
 
-  View broadcast(const Node& node) {
+  AxisView broadcast(const Node& node) {
     Shape shape(graph_[node.output()].type.rank(), 1);
-    std::vector<View> operands;
+    std::vector<AxisView> operands;
     for (const TensorId id : node.inputs) {
-      const View operand = graph_[id].constant ? views_.whole(without_repeats(b_, id)) : view(id);
+      const AxisView operand =
+          graph_[id].constant ? views_.whole(without_repeats(b_, id)) : view(id);
       Shape& padded = operands.emplace_back(unexpanded(operand)).shape;
       padded.insert(padded.begin(), shape.size() - padded.size(), 1);
       shape = broadcast_shapes(shape, padded);
@@ -200,7 +201,7 @@ class LayoutChooser {
     // Axes of extent 1 go where a base has them, so that no reshape stands between the two.
     const Shape ordered = permuted(shape, order);
     Shape target = ordered;
-    for (const View& operand : operands) {
+    for (const AxisView& operand : operands) {
       const Tensor& base = graph_[operand.base];
       if (!base.constant && without_unit_axes(base.type.shape) == without_unit_axes(ordered)) {
         target = base.type.shape;
@@ -208,8 +209,8 @@ class LayoutChooser {
       }
     }
     std::vector<TensorId> inputs;
-    for (const View& operand : operands) {
-      View moved = views_.transposed(operand, order);
+    for (const AxisView& operand : operands) {
+      AxisView moved = views_.transposed(operand, order);
       Shape fitted;
       size_t axis = 0;
       for (const int64_t extent : target) {
@@ -223,36 +224,36 @@ class LayoutChooser {
     return expanded(node, {emit(node, node.op, inputs), walk, shape});
   }
 
-  View pad(const Node& node, Pad op) {
-    const View x = view(node.inputs[0]);
+  AxisView pad(const Node& node, Pad op) {
+    const AxisView x = view(node.inputs[0]);
     const Permutation order = best_order({x});
     op.before = permuted(op.before, order);
     op.after = permuted(op.after, order);
     return restored(node, emit(node, make_op(op), {in_order(x, order)}), order);
   }
 
-  View concat(const Node& node, Concat op) {
-    std::vector<View> parts;
+  AxisView concat(const Node& node, Concat op) {
+    std::vector<AxisView> parts;
     for (const TensorId id : node.inputs) parts.push_back(view(id));
     const Permutation order = best_order(parts);
     op.axis = inverse(order)[op.axis];
     std::vector<TensorId> inputs;
-    for (const View& part : parts) inputs.push_back(in_order(part, order));
+    for (const AxisView& part : parts) inputs.push_back(in_order(part, order));
     return restored(node, emit(node, make_op(op), inputs), order);
   }
 
-  std::optional<View> gather(const Node& node, Gather op) {
-    const View indices = view(node.inputs[1]);
+  std::optional<AxisView> gather(const Node& node, Gather op) {
+    const AxisView indices = view(node.inputs[1]);
     if (op.elementwise || indices.shape.size() != 1) return std::nullopt;
-    const View data = view(node.inputs[0]);
+    const AxisView data = view(node.inputs[0]);
     const Permutation order = best_order({data});
     op.axis = inverse(order)[op.axis];
     const std::vector inputs{in_order(data, order), views_.tensor(indices)};
     return restored(node, emit(node, make_op(op), inputs), order);
   }
 
-  std::optional<View> reduce(const Node& node, Reduce op) {
-    const View x = view(node.inputs[0]);
+  std::optional<AxisView> reduce(const Node& node, Reduce op) {
+    const AxisView x = view(node.inputs[0]);
     const Permutation order = best_order({x});
     std::vector<int> places;  // of the reduced axes that matter
     for (int axis = op.first_axis; axis < op.end_axis; ++axis) {
@@ -269,8 +270,8 @@ class LayoutChooser {
     return restored(node, emit(node, make_op(op), {in_order(x, order)}), order);
   }
 
-  std::optional<View> batch_matmul(const Node& node, BatchMatmul op) {
-    const View right = view(node.inputs[1]);
+  std::optional<AxisView> batch_matmul(const Node& node, BatchMatmul op) {
+    const AxisView right = view(node.inputs[1]);
     const Permutation swap{0, 2, 1};
     // Kernels like the depth innermost, so that is the order if a copy is due either way.
     const bool as_is = views_.is_free(right);
@@ -283,8 +284,8 @@ class LayoutChooser {
 
   // These operators treat each vector along the last axis alike. So all but a convolution take the
   // vectors in any order, and weights can follow any order within a vector.
-  std::optional<View> along_last_axis(const Node& node) {
-    const View x = view(node.inputs[0]);
+  std::optional<AxisView> along_last_axis(const Node& node) {
+    const AxisView x = view(node.inputs[0]);
     if (x.shape.empty() || views_.is_free(x)) return std::nullopt;
     const int64_t depth = x.shape.back();
     const auto axes = x.walk.by_axis({x.walk.size() / depth, depth});
@@ -297,11 +298,11 @@ class LayoutChooser {
       for (const Walk::Loop& loop : (moves_weights ? elements.sorted() : elements).loops) {
         nest.push_back(loop);
       }
-      return View{x.base, Walk(nest, x.walk.start), x.shape};
+      return AxisView{x.base, Walk(nest, x.walk.start), x.shape};
     };
 
     const bool moves_vectors = !node.as<Conv2d>() && views_.is_free(joined(vectors.sorted()));
-    View operand = joined(moves_vectors ? vectors.sorted() : vectors);
+    AxisView operand = joined(moves_vectors ? vectors.sorted() : vectors);
     const Shape base = b_.shape(x.base);
     if (moves_vectors && element_count(base) == x.walk.size() && base.back() == depth) {
       operand.shape = base;
@@ -310,7 +311,7 @@ class LayoutChooser {
     if (moves_weights) inputs[0] = with_columns_moved(inputs[0], elements.over_sorted());
     inputs.insert(inputs.begin(), views_.tensor(operand));
 
-    View result = views_.whole(emit(node, node.op, inputs));
+    AxisView result = views_.whole(emit(node, node.op, inputs));
     result.shape = b_.shape(node.output());
     if (moves_vectors) {
       Walk::Loops nest = vectors.over_sorted().loops;
@@ -343,7 +344,7 @@ class LayoutChooser {
   Graph& graph_;
   Builder b_;
   Views views_;
-  std::vector<std::optional<View>> seen_;  // by the tensor that a node of the old graph wrote
+  std::vector<std::optional<AxisView>> seen_;  // by the tensor that a node of the old graph wrote
 };
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace thimble {
 namespace {
 
 // Keeps the axes of the view's shape apart where it can, and with them its rows.
-StridedCopy as_strided_copy(const View& view) {
+StridedCopy as_strided_copy(const AxisView& view) {
   StridedCopy op;
   op.start = view.walk.start;
   const auto fill = [&](const std::vector<Walk::Loops>& axes) {
@@ -30,45 +30,45 @@ StridedCopy as_strided_copy(const View& view) {
 
 }  // namespace
 
-View Views::whole(TensorId id) const {
+AxisView Views::whole(TensorId id) const {
   const Shape shape = b_.shape(id);
   return {id, Walk::in_order(element_count(shape)), shape};
 }
 
-View Views::follow(const View& view, const Walk& next, Shape shape) {
+AxisView Views::follow(const AxisView& view, const Walk& next, Shape shape) {
   const std::optional<Walk> walk = view.walk.then(next);
   if (walk && walk->loops.size() <= kMaxRank) return {view.base, *walk, std::move(shape)};
   return {tensor(view), next, std::move(shape)};
 }
 
-View Views::transposed(const View& view, const Permutation& permutation) {
+AxisView Views::transposed(const AxisView& view, const Permutation& permutation) {
   return follow(view, Walk::transposing(view.shape, permutation),
                 permuted(view.shape, permutation));
 }
 
-bool Views::is_in_order(const View& view) const {
+bool Views::is_in_order(const AxisView& view) const {
   return view.walk == Walk::in_order(b_.graph()[view.base].type.elements());
 }
 
-bool Views::is_free(const View& view) const {
+bool Views::is_free(const AxisView& view) const {
   return is_in_order(view) || b_.graph()[view.base].constant ||
          copies_.contains({view.base, view.walk});
 }
 
-bool Views::is_free(const View& view, const Permutation& permutation) const {
+bool Views::is_free(const AxisView& view, const Permutation& permutation) const {
   const std::optional<Walk> walk = view.walk.then(Walk::transposing(view.shape, permutation));
   return walk && is_free({view.base, *walk, {}});
 }
 
-TensorId Views::tensor(const View& view) {
+TensorId Views::tensor(const AxisView& view) {
   if (is_in_order(view)) return reshape(view.base, view.shape);
   const auto [entry, is_new] = copies_.try_emplace({view.base, view.walk});
   if (is_new) entry->second = copy(view);
   return reshape(entry->second, view.shape);
 }
 
-View Views::dense(const View& view) {
-  View sorted{view.base, view.walk.sorted(), {}};
+AxisView Views::dense(const AxisView& view) {
+  AxisView sorted{view.base, view.walk.sorted(), {}};
   if (is_in_order(sorted)) return view;
   if (is_free(view)) return whole(tensor(view));
   // A slice of an image is still an image, with the base's rows.
@@ -85,7 +85,7 @@ View Views::dense(const View& view) {
   return {tensor(sorted), walk, view.shape};
 }
 
-TensorId Views::copy(const View& view) {
+TensorId Views::copy(const AxisView& view) {
   const StridedCopy op = as_strided_copy(view);
   const TensorType base = b_.type(view.base);
   const bool keeps_image_rows = row_axis(op.shape) == 1 && op.row_window({&base, 1}, 0);

@@ -9,7 +9,7 @@
 namespace thimble {
 
 // A tensor that need not exist in memory: the elements that a walk meets in `base`.
-struct View {
+struct AxisView {
   TensorId base = 0;
   Walk walk;
   Shape shape;
@@ -20,22 +20,22 @@ class Views {
  public:
   explicit Views(Builder& builder) : b_(builder) {}
 
-  View whole(TensorId id) const;
+  AxisView whole(TensorId id) const;
   // The steps `next` of a view, under `shape`.
-  View follow(const View& view, const Walk& next, Shape shape);
-  View transposed(const View& view, const Permutation& permutation);
+  AxisView follow(const AxisView& view, const Walk& next, Shape shape);
+  AxisView transposed(const AxisView& view, const Permutation& permutation);
 
   // Whether tensor() would copy nothing at run time; and so for the view's transpose.
-  bool is_free(const View& view) const;
-  bool is_free(const View& view, const Permutation& permutation) const;
-  TensorId tensor(const View& view);
+  bool is_free(const AxisView& view) const;
+  bool is_free(const AxisView& view, const Permutation& permutation) const;
+  TensorId tensor(const AxisView& view);
 
   // The same elements, over a base that holds each of them once.
-  View dense(const View& view);
+  AxisView dense(const AxisView& view);
 
  private:
-  bool is_in_order(const View& view) const;
-  TensorId copy(const View& view);
+  bool is_in_order(const AxisView& view) const;
+  TensorId copy(const AxisView& view);
   TensorId reshape(TensorId id, const Shape& shape);
 
   Builder& b_;
