@@ -6,24 +6,33 @@
 #include "compiler/ir/error.h"
 
 namespace thimble {
-namespace {
 
-enum class Unit : uint8_t { None, Memory, VectorStore, VectorInteger, VectorMultiply };
+enum class ExecutionUnit : uint8_t { None, Memory, VectorStore, VectorInteger, VectorMultiply };
 
-struct Timing {
+struct InstructionTiming {
   int issue = 1;    // cycles until the next instruction can start
   int latency = 1;  // until its result can be used
-  Unit unit = Unit::None;
+  ExecutionUnit unit = ExecutionUnit::None;
   int hold = 0;  // cycles for which it occupies the unit
 };
 
 // The instruction before is null at the start.
-using TimingRule = Timing (*)(const Instruction& now, const Instruction* before);
+using TimingRule = InstructionTiming (*)(const Instruction& now, const Instruction* before);
 using PairingRule = bool (*)(const Instruction& first, const Instruction& second);
 
-Timing blocking(int cycles) { return {cycles, cycles}; }
+struct CoreTiming {
+  std::string_view target;
+  TimingRule time;
+  int branch_penalty;  // cycles that a taken branch adds
+  int peak_macs;
+  PairingRule pairs = nullptr;  // if it can issue two instructions in a cycle
+};
 
-Timing time_m0(const Instruction& now, const Instruction* /*before*/) {
+namespace {
+
+InstructionTiming blocking(int cycles) { return {cycles, cycles}; }
+
+InstructionTiming time_m0(const Instruction& now, const Instruction* /*before*/) {
   switch (now.work) {
     case Work::Load:
     case Work::Store:
@@ -39,7 +48,7 @@ Timing time_m0(const Instruction& now, const Instruction* /*before*/) {
   }
 }
 
-Timing time_m4(const Instruction& now, const Instruction* before) {
+InstructionTiming time_m4(const Instruction& now, const Instruction* before) {
   switch (now.work) {
     case Work::Load: {
       const bool overlaps =
@@ -63,21 +72,21 @@ Timing time_m4(const Instruction& now, const Instruction* before) {
 }
 
 // An M4 with a slower multiplier.
-Timing time_m3(const Instruction& now, const Instruction* before) {
+InstructionTiming time_m3(const Instruction& now, const Instruction* before) {
   if (now.work != Work::Multiply) return time_m4(now, before);
   return blocking(std::popcount(now.writes) > 1 ? 4 : now.reads_late != 0 ? 2 : 1);
 }
 
 // The M33 and later cores go on while a result is on its way.
-Timing time_overlapped(const Instruction& now, int words_per_cycle) {
+InstructionTiming time_overlapped(const Instruction& now, int words_per_cycle) {
   switch (now.work) {
     case Work::Load:
     case Work::Store:
-      return {1, 2, Unit::Memory, 1};
+      return {1, 2, ExecutionUnit::Memory, 1};
     case Work::LoadMany:
     case Work::StoreMany: {
       const int cycles = (now.count + words_per_cycle - 1) / words_per_cycle;
-      return {cycles, cycles + 1, Unit::Memory, cycles};
+      return {cycles, cycles + 1, ExecutionUnit::Memory, cycles};
     }
     case Work::Multiply:
     case Work::Packed:
@@ -93,38 +102,38 @@ Timing time_overlapped(const Instruction& now, int words_per_cycle) {
   }
 }
 
-Timing time_m33(const Instruction& now, const Instruction* /*before*/) {
+InstructionTiming time_m33(const Instruction& now, const Instruction* /*before*/) {
   return time_overlapped(now, 1);
 }
 
-Timing time_m7(const Instruction& now, const Instruction* /*before*/) {
-  Timing timing = time_overlapped(now, 2);
+InstructionTiming time_m7(const Instruction& now, const Instruction* /*before*/) {
+  InstructionTiming timing = time_overlapped(now, 2);
   timing.hold = 0;  // it has two load pipes
   return timing;
 }
 
 // A vector instruction takes two beats of one unit, and the next overlaps it only on another unit.
-Timing time_m55(const Instruction& now, const Instruction* /*before*/) {
+InstructionTiming time_m55(const Instruction& now, const Instruction* /*before*/) {
   switch (now.work) {
     case Work::VectorLoad:
     case Work::VectorStore:
-      return {1, 1, Unit::Memory, 2};
+      return {1, 1, ExecutionUnit::Memory, 2};
     case Work::Gather: {
       const int cycles = std::max(2, now.count / 2);
-      return {1, cycles, Unit::Memory, cycles};
+      return {1, cycles, ExecutionUnit::Memory, cycles};
     }
     case Work::VectorInteger:
-      return {1, 1, Unit::VectorInteger, 2};
+      return {1, 1, ExecutionUnit::VectorInteger, 2};
     case Work::VectorShift:
-      return {1, 2, Unit::VectorInteger, 2};
+      return {1, 2, ExecutionUnit::VectorInteger, 2};
     case Work::VectorNarrow:
-      return {1, 3, Unit::VectorInteger, 2};
+      return {1, 3, ExecutionUnit::VectorInteger, 2};
     case Work::VectorMultiply:
-      return {1, 2, Unit::VectorMultiply, 2};
+      return {1, 2, ExecutionUnit::VectorMultiply, 2};
     case Work::VectorToScalar:
-      return {1, 3, Unit::VectorMultiply, 2};
+      return {1, 3, ExecutionUnit::VectorMultiply, 2};
     case Work::LaneMove:
-      return {1, 1, Unit::VectorMultiply, 1};
+      return {1, 1, ExecutionUnit::VectorMultiply, 1};
     case Work::LoopStart:
       return {3, 1};  // with the first pass through the loop's end
     case Work::LoopEnd:
@@ -134,15 +143,13 @@ Timing time_m55(const Instruction& now, const Instruction* /*before*/) {
   }
 }
 
-Timing time_m85(const Instruction& now, const Instruction* before) {
-  Timing timing = time_m55(now, before);
-  if (now.work == Work::VectorStore) timing.unit = Unit::VectorStore;
+InstructionTiming time_m85(const Instruction& now, const Instruction* before) {
+  InstructionTiming timing = time_m55(now, before);
+  if (now.work == Work::VectorStore) timing.unit = ExecutionUnit::VectorStore;
   if (now.work == Work::VectorToScalar) timing.latency = 4;
   if (now.work == Work::Gather) timing.issue = timing.hold;
   return timing;
 }
-
-bool never_pairs(const Instruction& /*first*/, const Instruction& /*second*/) { return false; }
 
 // Two ALUs and two load pipes, but one each for stores, multiplies and packed arithmetic.
 bool pairs_on_m7(const Instruction& first, const Instruction& second) {
@@ -154,18 +161,6 @@ bool pairs_on_m7(const Instruction& first, const Instruction& second) {
   return is_simple(first.work) && (is_simple(second.work) || second.work == Branch) &&
          second.work != Packed && !(is_scarce(first.work) && is_scarce(second.work));
 }
-
-}  // namespace
-
-struct CoreTiming {
-  std::string_view target;
-  TimingRule time;
-  int branch_penalty;  // cycles that a taken branch adds
-  int peak_macs;
-  PairingRule pairs = never_pairs;
-};
-
-namespace {
 
 const CoreTiming& timing_of(std::string_view target) {
   // Without SIMD the best is two products from one multiply, and an add.
@@ -193,10 +188,11 @@ int peak_macs_per_cycle(std::string_view target) { return timing_of(target).peak
 Pipeline::Pipeline(std::string_view target) : core_(timing_of(target)) {}
 
 void Pipeline::issue(const Instruction& instruction) {
-  const Timing timing = core_.time(instruction, last_ ? &*last_ : nullptr);
+  const InstructionTiming timing = core_.time(instruction, last_ ? &*last_ : nullptr);
   const bool jumped = last_ && last_->address + last_->size != instruction.address;
   if (jumped && last_->work != Work::LoopEnd) next_issue_ += core_.branch_penalty;
-  const bool may_pair = slot_free_ && !jumped && core_.pairs(*last_, instruction);
+  const bool may_pair =
+      slot_free_ && !jumped && core_.pairs != nullptr && core_.pairs(*last_, instruction);
   last_ = instruction;
   if (timing.issue == 0) return;
 
