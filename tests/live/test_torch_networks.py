@@ -7,7 +7,7 @@ import pytest
 import torch
 import torchvision
 from torch import nn
-from torch_harness import Model
+from torch_harness import Model, snr
 from torch_networks import Tcn, TwoWayAttention, UNet
 
 DIGITS = Path(__file__).resolve().parents[2] / "examples/digits"
@@ -41,13 +41,19 @@ def settled(module, samples):
 def check(thimble, module, *shapes, least_snr, count=8):
     samples = [torch.randn(count, *shape) for shape in shapes]
     model = Model(thimble, settled(module, samples), samples)
-    return model.check_float(1e-3).check_integer(least_snr)
+    model.check_float(1e-3).check_integer(least_snr)
+    # Most of an untrained network's output is the same for every input, so check the rest too.
+    for expected, actual in zip(model.expected, model.reference, strict=True):
+        varying = snr(expected - expected.mean(0), actual - actual.mean(0))
+        print(f"the part that varies: {varying:.1f} dB")
+        assert varying > 10
+    return model
 
 
 @pytest.mark.parametrize("side", [64, pytest.param(224, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", TORCHVISION)
 def test_torchvision(thimble, name, side):
-    check(thimble, torchvision.models.get_model(name), (1, 3, side, side), least_snr=15, count=4)
+    check(thimble, torchvision.models.get_model(name), (1, 3, side, side), least_snr=33, count=4)
 
 
 @pytest.mark.parametrize("side", [32, pytest.param(128, marks=pytest.mark.slow)])

@@ -144,6 +144,7 @@ class Model:
             return not ratio >= (exceptions or {}).get(label, least_snr) and f"{ratio:.1f} dB"
 
         self.compare(reference, fault)
+        self.reference = reference
         for target in targets:
             folder, self.report = self.thimble.compile(self.path, *flags, target=target)
             assert self.report["float_ops"] == 0
