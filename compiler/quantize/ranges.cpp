@@ -39,7 +39,7 @@ std::vector<Mass> masses_of(std::span<const Evidence> evidence, bool foresee) {
     };
     for (const auto& [values, count] : bins) add(values.low / 2 + values.high / 2, count);
     // Later layers soften a clipped value, but nothing softens a clipped output.
-    const double unseen = part.is_output ? 2 : 0.25;
+    const double unseen = part.is_output ? 0.75 : 0.25;
     for (int i = 0; foresee && total > 0 && i < kTailPoints; ++i) {
       const float beyond = (static_cast<float>(i) + 0.5F) * kTailStep;
       const double count = unseen * kTailStep * std::exp(-beyond);
