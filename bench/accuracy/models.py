@@ -33,7 +33,7 @@ def train(model: nn.Module, inputs: Tensor, targets: Tensor, epochs: int, rate: 
     steps = epochs * len(inputs) // batch
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=rate, total_steps=steps)
     for _ in range(epochs):
-        for chosen in torch.randperm(len(inputs)).split(batch):
+        for chosen in torch.split(torch.randperm(len(inputs)), batch):
             optimizer.zero_grad()
             torch.autograd.backward(loss(model(inputs[chosen]), targets[chosen]))
             optimizer.step()
@@ -122,7 +122,7 @@ CONVOLUTIONAL: dict[str, Callable[[], Task]] = {
     "mlperf-mobilenet-v1": partial(mlperf_tiny, "vww", 96, 1),
     "resnet-18": resnet18,
 }
-MODELS = CONVOLUTIONAL | {
+MODELS: dict[str, Callable[[], Task]] = CONVOLUTIONAL | {
     "digits-transformer": partial(digits, "transformer"),
     "digits-lstm": partial(digits, "lstm"),
     "digits-gru": partial(digits, "gru"),

@@ -15,7 +15,7 @@ def channels_last(sample: Tensor) -> Tensor:
 
 def run(model: nn.Module, samples: Tensor) -> Tensor:
     with torch.no_grad():
-        return torch.cat([model(channels_last(sample)) for sample in samples.split(1)])
+        return torch.cat([model(channels_last(sample)) for sample in torch.split(samples, 1)])
 
 
 def left_in_float(observed: fx.GraphModule) -> dict[str, int]:
