@@ -2,15 +2,12 @@
 
 #include <cstdlib>
 
+#include "compiler/lower/immediates.h"
+
 namespace thimble::movement {
 
 void load_constant(Assembly& a, std::string_view target, int64_t value, bool thumb2) {
-  if (thumb2) {
-    const auto bits = static_cast<uint32_t>(value);
-    a("movw {}, #{}", target, bits & 0xFFFFU);
-    if (bits >> 16U != 0) a("movt {}, #{}", target, bits >> 16U);
-    return;
-  }
+  if (thumb2) return set_constant(a, target, value);
   const int64_t magnitude = std::abs(value);
   int shift = 24;
   while (shift > 0 && magnitude >> shift == 0) shift -= 8;

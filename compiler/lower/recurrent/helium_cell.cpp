@@ -1,6 +1,7 @@
 #include "compiler/lower/recurrent/helium_cell.h"
 
 #include "compiler/lower/assembly.h"
+#include "compiler/lower/immediates.h"
 #include "compiler/lower/recurrent/projections.h"
 #include "compiler/ops/lstm.h"
 
@@ -20,14 +21,14 @@ class HeliumCellWriter {
     a_("vpush {{d8-d15}}");
     for (int i = 0; i < (lstm ? 5 : 6); ++i) point(3 + i, (lstm ? cell_.gates : 0) + i);
     point(0, 2 * cell_.gates + 1);
-    if (lstm) load_word(a_, "r8", cell_.limit);
-    load_word(a_, "r10", 6 * recurrent::kOne);
+    if (lstm) set_constant(a_, "r8", cell_.limit);
+    set_constant(a_, "r10", 6 * recurrent::kOne);
     a_("vdup.32 q7, r10");
     a_("vmov.i32 q6, #0x1ff");
-    load_word(a_, "r10", recurrent::kOne);
-    load_word(a_, "r11", cell_.output.zero_point());
-    load_word(a_, "r12", cell_.to_output.multiplier);
-    load_word(a_, "lr", cell_.hidden);
+    set_constant(a_, "r10", recurrent::kOne);
+    set_constant(a_, "r11", cell_.output.zero_point());
+    set_constant(a_, "r12", cell_.to_output.multiplier);
+    set_constant(a_, "lr", cell_.hidden);
     a_("dlstp.32 lr, lr");
     const int loop = a_.here();
     if (lstm) {
@@ -44,7 +45,7 @@ class HeliumCellWriter {
 
  private:
   void point(int reg, int64_t strides) {
-    load_word(a_, "lr", 4 * strides * cell_.stride);
+    set_constant(a_, "lr", 4 * strides * cell_.stride);
     a_("add r{}, r0, lr", reg);
   }
 

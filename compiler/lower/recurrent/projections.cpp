@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "compiler/lower/assembly.h"
+#include "compiler/lower/immediates.h"
 
 namespace thimble {
 namespace {
@@ -137,20 +138,20 @@ Routine dsp_project(int64_t rows, int64_t chunks, int shift) {
     a("add r0, r0, #{}", 16 * count);
   };
   a("push {{r3-r11, lr}}");
-  load_word(a, "lr", rows / kRecurrentRowGroup);
+  set_constant(a, "lr", rows / kRecurrentRowGroup);
   const int group = a.here();
   a("str lr, [sp]");
   const int64_t head = (chunks - 1) % kUnrolled + 1;
   multiply(head, true);
   if (chunks > head) {
     a("add r1, r1, #{}", 8 * head);
-    load_word(a, "lr", (chunks - head) / kUnrolled);
+    set_constant(a, "lr", (chunks - head) / kUnrolled);
     const int columns = a.here();
     multiply(kUnrolled, false);
     a("add r1, r1, #{}", 8 * kUnrolled);
     a("subs lr, lr, #1");
     a("bne {}b", columns);
-    load_word(a, "r12", 8 * chunks);
+    set_constant(a, "r12", 8 * chunks);
     a("sub r1, r1, r12");
   }
   a("ldm r0!, {{r8-r11}}");
@@ -193,14 +194,14 @@ Routine helium_project(int64_t rows, int64_t chunks, int shift) {
   a("push {{r4-r8, r10, lr}}");
   if (saves) a("vpush {{d8-d15}}");
   for (int64_t i = 0; resident && i < chunks; ++i) a("vldrh.u16 q{}, [r1, #{}]", 2 + i, 16 * i);
-  load_word(a, resident ? "lr" : "r5", rows / kRecurrentRowGroup);
+  set_constant(a, resident ? "lr" : "r5", rows / kRecurrentRowGroup);
   if (resident) a("dls lr, lr");
   const int group = a.here();
   if (resident) {
     for (int64_t i = 0; i < chunks; ++i) multiply(2 + i, i == 0);
   } else {
     a("mov r7, r1");
-    load_word(a, "lr", chunks - 1);
+    set_constant(a, "lr", chunks - 1);
     multiply(2, true);
     a("dls lr, lr");
     const int columns = a.here();
@@ -261,12 +262,6 @@ PackedProjection pack_projection(const GateRows& rows, InstructionSet set) {
       return helium_projection(rows);
   }
   internal_error("unknown instruction set");
-}
-
-void load_word(Assembly& a, std::string_view reg, int64_t value) {
-  const auto bits = static_cast<uint32_t>(value);
-  a("movw {}, #{}", reg, bits & 0xFFFF);
-  if (bits >> 16 != 0) a("movt {}, #{}", reg, bits >> 16);
 }
 
 }  // namespace thimble

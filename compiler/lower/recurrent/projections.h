@@ -41,8 +41,4 @@ std::string_view projection_type(InstructionSet set);
 // The DSP form takes only rows that cannot saturate.
 PackedProjection pack_projection(const GateRows& rows, InstructionSet set);
 
-// Puts any 32-bit constant in a register, on a core with Thumb-2.
-class Assembly;
-void load_word(Assembly& a, std::string_view reg, int64_t value);
-
 }  // namespace thimble

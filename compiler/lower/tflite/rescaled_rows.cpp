@@ -1,6 +1,7 @@
 #include "compiler/lower/tflite/rescaled_rows.h"
 
 #include "compiler/lower/assembly.h"
+#include "compiler/lower/immediates.h"
 #include "compiler/lower/fields.h"
 #include "compiler/lower/recurrent/projections.h"
 
@@ -62,7 +63,7 @@ template <typename Body>
 void repeat_chunks(Assembly& a, int64_t chunks, const Body& body) {
   constexpr int64_t kUnrolled = 8;
   if (chunks >= 2 * kUnrolled) {
-    load_word(a, "lr", chunks / kUnrolled);
+    set_constant(a, "lr", chunks / kUnrolled);
     const int top = a.here();
     body(kUnrolled);
     a("subs lr, lr, #1");
@@ -93,7 +94,7 @@ PackedRows portable_rows(const RescaledRows& rows) {
 Routine dsp_raw_sums(int64_t groups, int64_t chunks) {
   Assembly a;
   a("push {{r4-r11, lr}}");
-  load_word(a, "r3", groups);
+  set_constant(a, "r3", groups);
   const int group = a.here();
   a("ldm r0!, {{r4-r7}}");
   repeat_chunks(a, chunks, [&](int64_t count) {
@@ -109,7 +110,7 @@ Routine dsp_raw_sums(int64_t groups, int64_t chunks) {
       }
     }
   });
-  load_word(a, "r12", 8 * chunks);
+  set_constant(a, "r12", 8 * chunks);
   a("sub r1, r1, r12");
   a("stm r2!, {{r4-r7}}");
   a("subs r3, r3, #1");
@@ -145,14 +146,14 @@ Routine helium_rescale(int64_t groups, int64_t depth) {
   a("vpush {{d8-d13}}");
   for (int q = 4; q <= 6; ++q) a("vldrw.u32 q{}, [r0], #16", q);
   if (depth % 16 != 0) {
-    load_word(a, "r7", depth / 16 * 16);
+    set_constant(a, "r7", depth / 16 * 16);
     a("add r7, r7, r1");
     a("movs r3, #{}", depth % 16);
     a("vctp.8 r3");
     a("vpst");
     a("vldrbt.u8 q3, [r7]");
   }
-  load_word(a, "r3", groups);
+  set_constant(a, "r3", groups);
   const int group = a.here();
   a("ldm r0!, {{r4, r6, r8, r10}}");
   a("mov r7, r1");

@@ -1,30 +1,6 @@
 #include "compiler/lower/arithmetic/lanes/writer.h"
 
-#include <bit>
-
 namespace thimble::lanes {
-
-Lines set_constant(const std::string& to, int64_t value) {
-  const auto word = static_cast<uint32_t>(value);
-  if (~word <= 0xFF) return {fmt::format("mvn {}, #{}", to, ~word)};
-  Lines lines{fmt::format("movw {}, #{}", to, word & 0xFFFF)};
-  if (word > 0xFFFF) lines.push_back(fmt::format("movt {}, #{}", to, word >> 16));
-  return lines;
-}
-
-Lines add_constant(const std::string& to, std::string from, int64_t value) {
-  if (value == 0 && to != from) return {fmt::format("mov {}, {}", to, from)};
-  Lines lines;
-  // An immediate is 12 bits, or any 8 adjacent ones.
-  for (auto left = static_cast<uint64_t>(std::abs(value)); left != 0; from = to) {
-    const bool small = left < 4096;
-    const uint64_t part = small ? left : left & (uint64_t{0xFF} << (std::bit_width(left) - 8));
-    lines.push_back(fmt::format("{}{} {}, {}, #{}", value < 0 ? "sub" : "add", small ? "w" : "", to,
-                                from, part));
-    left -= part;
-  }
-  return lines;
-}
 
 std::string load_mnemonic(DType dtype) {
   if (dtype == DType::Bool) return "ldrb";

@@ -8,14 +8,9 @@
 
 #include "compiler/lower/arithmetic/lanes/loop.h"
 #include "compiler/lower/assembly.h"
+#include "compiler/lower/immediates.h"
 
 namespace thimble::lanes {
-
-using Lines = std::vector<std::string>;
-
-// Thumb-2 for any constant. Neither sets flags.
-Lines set_constant(const std::string& to, int64_t value);
-Lines add_constant(const std::string& to, std::string from, int64_t value);
 
 // "ldrsb" and "strb", "ldrsh" and "strh", ...
 std::string load_mnemonic(DType dtype);

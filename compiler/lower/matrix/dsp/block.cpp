@@ -35,9 +35,7 @@ Register Block::load(std::string_view mnemonic, const Register& base, int64_t of
 
 Register Block::constant(int32_t value) {
   Register result = fresh();
-  const auto bits = static_cast<uint32_t>(value);
-  (*this)("movw {}, #{}", result, bits & 0xFFFF);
-  if (bits > 0xFFFF) (*this)("movt {}, #{}", result, bits >> 16);
+  set_constant(*this, result, value);
   return result;
 }
 

@@ -3,11 +3,11 @@
 // Straight-line Thumb-2 code over virtual registers. A generator writes each load just before its
 // first use, and leaves the order and the choice of registers to Block.
 
-#include <bit>
 #include <string>
 #include <vector>
 
 #include "compiler/lower/assembly.h"
+#include "compiler/lower/immediates.h"
 #include "compiler/lower/matrix/dsp/schedule.h"
 
 namespace thimble::dsp {
@@ -52,18 +52,6 @@ class Block {
 
 // The largest immediate offset of a load or store.
 inline constexpr int64_t kMaxOffset = 4095;
-
-// to = from + value, on an Assembly or a Block, in as many instructions as that takes.
-template <typename Code>
-void add_constant(Code& code, const Register& to, Register from, int64_t value) {
-  if (value == 0 && to != from) code("mov {}, {}", to, from);
-  for (auto left = static_cast<uint32_t>(value < 0 ? -value : value); left != 0; from = to) {
-    const uint32_t part =
-        left <= kMaxOffset ? left : left & (0xFF000000U >> std::countl_zero(left));
-    code("{} {}, {}, #{}", value < 0 ? "sub" : "add", to, from, part);
-    left -= part;
-  }
-}
 
 // Addresses a buffer at rising offsets, stepping a copy of its pointer when they get out of reach.
 class Cursor {

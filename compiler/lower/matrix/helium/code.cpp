@@ -1,6 +1,5 @@
 #include "compiler/lower/matrix/helium/code.h"
 
-#include <bit>
 #include <cstdlib>
 #include <set>
 #include <utility>
@@ -13,22 +12,6 @@ namespace {
 constexpr double kTakenBranchCycles = 3;
 
 }  // namespace
-
-void Code::set(std::string_view to, int64_t value) {
-  const auto word = static_cast<uint32_t>(value);
-  (*this)("movw {}, #{}", to, word & 0xFFFF);
-  if (word > 0xFFFF) (*this)("movt {}, #{}", to, word >> 16);
-}
-
-void Code::add(std::string_view to, std::string_view from, int64_t value) {
-  if (value == 0 && to != from) (*this)("mov {}, {}", to, from);
-  // An immediate is 12 bits, or any 8 adjacent ones.
-  for (auto left = static_cast<uint64_t>(std::abs(value)); left != 0; from = to) {
-    const uint64_t part = left < 4096 ? left : left & (0xFFULL << (std::bit_width(left) - 8));
-    (*this)("{}{} {}, {}, #{}", value < 0 ? "sub" : "add", left < 4096 ? "w" : "", to, from, part);
-    left -= part;
-  }
-}
 
 void Code::flush(bool is_loop) {
   const std::vector<Instruction> ordered = schedule(block_, clock_, is_loop);

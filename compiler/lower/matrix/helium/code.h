@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compiler/lower/assembly.h"
+#include "compiler/lower/immediates.h"
 #include "compiler/lower/matrix/helium/schedule.h"
 
 namespace thimble::helium {
@@ -22,8 +23,8 @@ class Code {
   void operator()(fmt::format_string<Args...> format, Args&&... args) {
     block_.emplace_back(fmt::format(format, std::forward<Args>(args)...));
   }
-  void set(std::string_view to, int64_t value);
-  void add(std::string_view to, std::string_view from, int64_t value);
+  void set(std::string_view to, int64_t value) { set_constant(*this, to, value); }
+  void add(std::string_view to, std::string_view from, int64_t value) { add_constant(*this, to, from, value); }
 
   // Nothing moves across these.
   void fence() { flush(false); }
