@@ -13,6 +13,7 @@ Access describe_access(const Graph& graph, int node, const Kernel& kernel) {
                 .accumulates = kernel.rows == RowMode::Accumulate,
                 .rows_per_pass = kernel.rows == RowMode::Output ? kernel.rows_per_pass : 0,
                 .in_place = kernel.in_place,
+                .updates_state = kernel.updates_state,
                 .interleaves = layer.as<Concat>() != nullptr,
                 .cycles = kernel.cycles,
                 .cycles_per_call = kernel.cycles_per_call};

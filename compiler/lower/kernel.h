@@ -64,6 +64,8 @@ struct Kernel {
   int64_t rows_per_pass = 0;
   // The output may lie exactly on any input of its own size.
   bool in_place = false;
+  // The last output may lie exactly on the last input that is passed: a state that it updates.
+  bool updates_state = false;
 
   // Estimates in the target's cycles, by which kernels and plans are chosen: the whole layer in
   // one call, and what each further call adds.

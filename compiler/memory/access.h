@@ -37,6 +37,7 @@ struct Access {
   bool accumulates = false;   // it keeps its scratch, and writes its output with the last row
   int64_t rows_per_pass = 0;  // see Kernel
   bool in_place = false;
+  bool updates_state = false;
   bool interleaves = false;  // it only lays its inputs side by side, as along the channels
 
   double cycles = 0;

@@ -245,7 +245,10 @@ class PlanChecker {
         const bool in_place = access.in_place &&
                               access.inputs[i].bytes() == access.outputs[0].bytes() &&
                               input.address + -input.offset == output.address + -output.offset;
-        if (!in_place) {
+        if (access.updates_state && i + 1 == access.inputs.size() &&
+            step.inputs[i] == step.outputs.back()) {
+          expect(input);
+        } else if (!in_place) {
           reads.push_back(input);
         } else if (row == step.rows.begin) {
           expect(

@@ -106,7 +106,11 @@ class TaskLister {
           if (producer && ancestors.insert(*producer).second) queue.push_back(*producer);
         }
       }
-      if (is_read_only_before(graph_.states[index].current, ancestors))
+      const auto& access = std::get<Access>(problem_.nodes[queue[0]]);
+      const TensorId current = graph_.states[index].current;
+      const bool updates = access.updates_state && access.outputs.back().tensor == *source &&
+                           access.inputs.back().tensor == current && uses_.sole_reader(current);
+      if (updates || is_read_only_before(current, ancestors))
         places_[*source] = list_.states[index];
     }
   }

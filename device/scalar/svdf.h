@@ -20,7 +20,8 @@ struct Svdf {
   OutputStage output;
 };
 
-// Scratch holds the features, in whole groups of four, and then what computes them.
+// Scratch holds the features, in whole groups of four, and then what computes them. `next` may be
+// `history` itself.
 template <typename T, typename Features>
 inline void svdf(const Svdf<T, Features>& p, const int8_t* x, const T* history, int8_t* y, T* next,
                  void* scratch) {

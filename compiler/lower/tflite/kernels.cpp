@@ -67,6 +67,7 @@ Lowering lower_svdf(const Layer& layer, InstructionSet set) {
                  {"output", output_stage_fields(y.zero_point(), layer.op<Svdf>().clamp.codes(y))}},
       .inputs = {0, 1},
       .scratch_bytes = 4 * round_up(filters, RescaledRows::kGroup) + features.scratch_bytes,
+      .updates_state = true,
       .cycles = features.cycles * static_cast<double>(x.shape[0]) +
                 kSvdfCyclesPerTap * static_cast<double>(layer.input(1).elements()) +
                 kSvdfCyclesPerUnit * static_cast<double>(y.elements())};
