@@ -26,6 +26,9 @@ class Bench {
 
     run_whole(access, "whole", std::nullopt, 0);
     if (access.images > 1) return;
+    if (access.updates_state && !program_.graph[access.inputs.back().tensor].constant) {
+      run_whole(access, "on its state", access.inputs.back().tensor, 0, access.outputs.size() - 1);
+    }
     if (has_rows && access.rows > 1) run_in_ranges(access);
     const RowOperand& output = access.outputs[0];
     for (const RowOperand& input : access.inputs) {
@@ -133,29 +136,29 @@ class Bench {
     return {Region::Arena, reserve(access.scratch_bytes, "the scratch of " + label)};
   }
 
-  // With `overlapped`, the output starts `lead` bytes below that input.
+  // With `overlapped`, output number `which` starts `lead` bytes below that input.
   void run_whole(const Access& access, const std::string& how, std::optional<TensorId> overlapped,
-                 int64_t lead) {
+                 int64_t lead, size_t which = 0) {
     const std::string label = fmt::format("{} ({})", label_, how);
     const auto size = [&](TensorId id) { return program_.graph[id].type.bytes(); };
     Step step{.node = access.node, .rows = {0, access.rows}};
     int64_t shared = 0;
     if (overlapped) {
-      const TensorId output = access.outputs[0].tensor;
+      const TensorId output = access.outputs[which].tensor;
       shared = reserve_rows(std::max(size(output), lead + size(*overlapped)), 0,
                             "the tensors of " + label);
       store(before_, shared + lead, *overlapped, 0, size(*overlapped));
       expect(shared, output, 0, size(output), "the output of " + label);
-      step.outputs.push_back({Region::Arena, shared});
     }
     for (const RowOperand& input : access.inputs) {
       step.inputs.push_back(input.tensor == overlapped
                                 ? Address{Region::Arena, shared + lead}
                                 : place_input(input.tensor, 0, size(input.tensor), label));
     }
-    for (size_t i = step.outputs.size(); i < access.outputs.size(); ++i) {
-      step.outputs.push_back(
-          place_output(access.outputs[i].tensor, 0, size(access.outputs[i].tensor), label));
+    for (size_t i = 0; i < access.outputs.size(); ++i) {
+      const TensorId id = access.outputs[i].tensor;
+      step.outputs.push_back(overlapped && i == which ? Address{Region::Arena, shared}
+                                                      : place_output(id, 0, size(id), label));
     }
     step.scratch = place_scratch(access, label);
     for (int64_t image = 0; image < access.images; ++image) {
