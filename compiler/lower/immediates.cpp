@@ -20,7 +20,8 @@ Lines add_constant(std::string_view to, std::string_view from, int64_t value) {
   Lines lines;
   // An immediate is 12 bits, or any 8 adjacent ones.
   for (auto left = static_cast<uint64_t>(std::abs(value)); left != 0; from = to) {
-    const uint64_t part = left < 4096 ? left : left & (uint64_t{0xFF} << (std::bit_width(left) - 8));
+    const uint64_t part =
+        left < 4096 ? left : left & (uint64_t{0xFF} << (std::bit_width(left) - 8));
     lines.push_back(fmt::format("{} {}, {}, #{}", value < 0 ? "sub" : "add", to, from, part));
     left -= part;
   }

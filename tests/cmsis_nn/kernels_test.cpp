@@ -31,10 +31,8 @@ TestLayer random_convolution(Random& random) {
                 {random_axis(random, input[1]), random_axis(random, input[2])},
                 1,
                 random_clamp(random)};
-  if (random.chance(0.5F)) {
-    const WindowAxis usual{random.pick({1, 2, 3, 3}), random.pick({1, 1, 2})};
-    spec.window = {usual.padded_same(input[1]), usual.padded_same(input[2])};
-  }
+  if (random.chance(0.5F))
+    spec.window = same_window(input, random.pick({1, 2, 3, 3}), random.pick({1, 1, 2}));
   if (input[2] == 1 && random.chance(0.5F)) spec.window.x = {};
   spec.tiny_values = random.chance(0.2F);
   if (random.chance(0.3F)) {

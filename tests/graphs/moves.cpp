@@ -78,8 +78,8 @@ TensorId spatial(Workshop& w, TensorId x, const Layer& layer) {
   const Shape shape = w.b.shape(image);
   Window window{random_axis(w.random, shape[1]), random_axis(w.random, shape[2])};
   if (w.random.chance(0.5F)) {
-    const WindowAxis usual{w.random.pick({1, 3, 3}), w.random.pick({1, 1, 2})};
-    window = {usual.padded_same(shape[1]), usual.padded_same(shape[2])};
+    const int64_t size = w.random.pick({1, 3, 3});
+    window = same_window(shape, size, w.random.pick({1, 1, 2}));
   }
   if (rank == 3) window.x = {};
   return compose::from_nhwc(w.b, layer(image, shape, window), rank);

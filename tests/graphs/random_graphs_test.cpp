@@ -40,8 +40,9 @@ TEST(RandomGraphs, EveryCoreGivesTheReferenceBytes) {
   const uint32_t end = first + setting("THIMBLE_GRAPHS", kGraphsInAFirmware);
   for (uint32_t seed = first; seed < end; seed += kGraphsInAFirmware) {
     const uint32_t count = std::min(kGraphsInAFirmware, end - seed);
-    TrialResults results = expect_agreement(
-        seed, count, {"cortex-m0plus", "cortex-m4", "cortex-m55"}, {.flags = {"-O1"}, .check_bounds = true});
+    TrialResults results =
+        expect_agreement(seed, count, {"cortex-m0plus", "cortex-m4", "cortex-m55"},
+                         {.flags = {"-O1"}, .check_bounds = true});
     if (count < kGraphsInAFirmware) continue;
     std::ranges::sort(results.sqnr_db);
     const double median = results.sqnr_db.at(results.sqnr_db.size() / 2);

@@ -22,11 +22,6 @@ TestLayer varied_conv(Random& random, ConvSpec spec) {
   return conv_layer(random, spec);
 }
 
-Window same_window(const Shape& input, int64_t size, int64_t stride) {
-  const WindowAxis axis{size, stride};
-  return {axis.padded_same(input[1]), axis.padded_same(input[2])};
-}
-
 // A quarter are one-dimensional.
 ConvSpec random_geometry(Random& random, int64_t channels, int64_t widest) {
   const bool tall = random.chance(0.25F);

@@ -69,11 +69,6 @@ TestLayer varied_conv(Random& random, const ConvSpec& spec, bool wide) {
   return with_varied_constants(random, conv_layer(random, varied_spec(random, spec, wide)));
 }
 
-Window same_window(const Shape& input, int64_t size, int64_t stride) {
-  const WindowAxis axis{size, stride};
-  return {axis.padded_same(input[1]), axis.padded_same(input[2])};
-}
-
 ThumbLayers thumb_linear_layers(bool wide) {
   Random random(30);
   ThumbLayers layers;

@@ -71,7 +71,8 @@ TEST(Planner, StreamsAResidualBlockAndComputesNoRowTwice) {
   EXPECT_LE(plan.arena_bytes, 6 * 1024);
   std::vector<int64_t> done(6);
   for (const Step& step : plan.steps) {
-    if (step.node) EXPECT_EQ(std::exchange(done[*step.node], step.rows.end), step.rows.begin);
+    if (!step.node) continue;
+    EXPECT_EQ(std::exchange(done[*step.node], step.rows.end), step.rows.begin);
   }
   EXPECT_THAT(done, ::testing::Each(32));
 }

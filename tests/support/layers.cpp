@@ -142,6 +142,11 @@ ConvSpec as_transposed(Random& random, ConvSpec spec) {
   return spec;
 }
 
+Window same_window(const Shape& input, int64_t size, int64_t stride) {
+  const WindowAxis axis{size, stride};
+  return {axis.padded_same(input[1]), axis.padded_same(input[2])};
+}
+
 Clamp random_clamp(Random& random) {
   return random.pick<Clamp>({{}, {}, {.min = 0}, {.min = 0}, {0, 6}, {-1, 1.5F}, {0.25F, 2}});
 }

@@ -42,6 +42,8 @@ TestLayer conv_layer(Random& random, const ConvSpec& spec);
 TestLayer linear_layer(Random& random, const Shape& input, int64_t output_channels,
                        Clamp clamp = {}, DType dtype = DType::Int8);
 
+// Square, with SAME padding for this [N, H, W, C].
+Window same_window(const Shape& input, int64_t size, int64_t stride);
 // With a random crop or output padding in place of its padding.
 ConvSpec as_transposed(Random& random, ConvSpec spec);
 

@@ -1,8 +1,8 @@
 #include "compiler/lower/tflite/rescaled_rows.h"
 
 #include "compiler/lower/assembly.h"
-#include "compiler/lower/immediates.h"
 #include "compiler/lower/fields.h"
+#include "compiler/lower/immediates.h"
 #include "compiler/lower/recurrent/projections.h"
 
 namespace thimble {

@@ -24,7 +24,9 @@ class Code {
     block_.emplace_back(fmt::format(format, std::forward<Args>(args)...));
   }
   void set(std::string_view to, int64_t value) { set_constant(*this, to, value); }
-  void add(std::string_view to, std::string_view from, int64_t value) { add_constant(*this, to, from, value); }
+  void add(std::string_view to, std::string_view from, int64_t value) {
+    add_constant(*this, to, from, value);
+  }
 
   // Nothing moves across these.
   void fence() { flush(false); }
