@@ -24,8 +24,7 @@ std::vector<T> batch_sums(Inputs inputs, bool b_transposed, const Shape& output)
 
 Multiplier BatchMatmul::multiplier(const TensorType& a, const TensorType& b,
                                    const TensorType& output) const {
-  // The product of the scales is a float32, as in TFLite Micro.
-  return Multiplier::from(double{a.scale() * b.scale()} * alpha / output.scale());
+  return Multiplier::from(double{a.scale()} * b.scale() * alpha / output.scale());
 }
 
 std::string BatchMatmul::attributes() const {

@@ -17,9 +17,7 @@ std::vector<T> linear_sums(const Array& x, const Array& weights) {
 
 }  // namespace
 
-std::string Linear::attributes() const {
-  return (float32_scale_product ? "float32_scale_product" : "") + to_string(clamp);
-}
+std::string Linear::attributes() const { return to_string(clamp); }
 
 std::vector<TensorType> Linear::infer(Types inputs) const {
   Shape shape = inputs[0].shape;
@@ -39,8 +37,7 @@ void Linear::evaluate_float(Inputs inputs, Outputs outputs) const {
 
 void Linear::evaluate_integer(Inputs inputs, Outputs outputs) const {
   weighted::finish(linear_sums<double>(inputs[0], inputs[1]), inputs[2].integers(),
-                   weighted::multipliers(inputs[0].type(), inputs[1].type(), outputs[0].type(),
-                                         float32_scale_product),
+                   weighted::multipliers(inputs[0].type(), inputs[1].type(), outputs[0].type()),
                    clamp, outputs[0]);
 }
 

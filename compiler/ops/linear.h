@@ -8,8 +8,6 @@ namespace thimble {
 // Inputs: x [..., K], weights [O, K], bias [O]. Output: [..., O].
 struct Linear final : Op {
   Clamp clamp;
-  // TFLite Micro multiplies the two scales of a per-tensor layer in float32, not in double.
-  bool float32_scale_product = false;
 
   std::string_view name() const override { return "linear"; }
   std::string attributes() const override;

@@ -35,8 +35,8 @@ QuantizedLstm::Scaling QuantizedLstm::scaling(Types inputs) const {
     user_error("its cell state has the scale {}, not a power of two from 2^-15 to 1", cell_scale);
   }
   const auto to_gate = [&](const TensorType& vector, const TensorType& weights, int64_t gate) {
-    const Multiplier multiplier =
-        Multiplier::from(vector.scale() * weights.quantization->scale(gate * hidden) * 0x1p12);
+    const Multiplier multiplier = Multiplier::from(
+        double{vector.scale()} * weights.quantization->scale(gate * hidden) * 0x1p12);
     if (multiplier.exponent > 7) user_error("the scales of its gate {} are too coarse", gate);
     return multiplier;
   };

@@ -10,7 +10,7 @@ from tflite_harness import SAME, Activation, Net, schema
 
 # The cases whose bytes are not TFLite Micro's, with the largest difference in steps of the output.
 # docs/tflite.md lists them.
-DIFFERENCES = {"rsqrt-int16": 40, "ties_in_products-int8": 1}
+DIFFERENCES = {"rsqrt-int16": 40}
 
 
 def build(name):

@@ -96,14 +96,7 @@ void batch_matmul(Layer& layer) {
   };
   const TensorId left = operand(0, options.transpose_a());
   const TensorId right = operand(1, options.transpose_b());
-  const size_t first = b.graph().nodes.size();
   layer.set_output(compose::matmul(b, left, right, layer.output_type()));
-  for (Node& node : std::span(b.graph().nodes).subspan(first)) {
-    if (!node.as<Linear>()) continue;
-    Linear op = *node.as<Linear>();
-    op.float32_scale_product = layer.output_type().is_quantized();
-    node.op = make_op(op);
-  }
 }
 
 void fully_connected(Layer& layer) {
@@ -123,10 +116,8 @@ void fully_connected(Layer& layer) {
                              b.reshape(layer.input(1), {1, matrix[0], matrix[1]})});
   }
   const auto inputs = source::weighted_inputs(b, x, layer.constant(1, "weights"), layer.bias(2));
-  const auto quantization = b.type(inputs[1]).quantization;
   Linear op;
   op.clamp = to_clamp(options.activation());
-  op.float32_scale_product = quantization && !quantization->per_channel();
   layer.finish(op, inputs);
 }
 

@@ -54,9 +54,7 @@ Convolution::Convolution(const Layer& layer)
                        {output_channels, window.y.size, window.x.size, input_channels / groups})),
       bias(layer.constant(2).value().integers()) {
   THIMBLE_ASSERT(layer.output().dtype == dtype && weights.dtype() == DType::Int8);
-  const auto* linear = layer.node.as<Linear>();
-  multipliers = weighted::multipliers(layer.input(), layer.input(1), layer.output(),
-                                      linear != nullptr && linear->float32_scale_product);
+  multipliers = weighted::multipliers(layer.input(), layer.input(1), layer.output());
 }
 
 int32_t Convolution::folded_bias(int64_t channel) const {

@@ -46,13 +46,11 @@ void check_convolution(Types inputs, const Window& window, int64_t groups) {
 }
 
 std::vector<Multiplier> multipliers(const TensorType& x, const TensorType& weights,
-                                    const TensorType& output, bool float32_scale_product) {
+                                    const TensorType& output) {
   THIMBLE_ASSERT(weights.quantization);
   std::vector<Multiplier> result;
   for (int64_t channel = 0; channel < weights.shape[0]; ++channel) {
-    const float scale = weights.quantization->scale(channel);
-    const double product =
-        float32_scale_product ? double{x.scale() * scale} : double{x.scale()} * scale;
+    const double product = double{x.scale()} * weights.quantization->scale(channel);
     result.push_back(Multiplier::from(product / output.scale()));
   }
   return result;

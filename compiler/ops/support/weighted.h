@@ -23,7 +23,7 @@ void check_convolution(Types inputs, const Window& window, int64_t groups);
 
 // One for each output channel.
 std::vector<Multiplier> multipliers(const TensorType& x, const TensorType& weights,
-                                    const TensorType& output, bool float32_scale_product = false);
+                                    const TensorType& output);
 
 // From sums of products [..., O] to the output. Channel c has bias[c] and multipliers[c].
 void finish(std::span<const float> sums, std::span<const float> bias, const Clamp& clamp,

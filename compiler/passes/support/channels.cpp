@@ -135,8 +135,7 @@ Filters::Filters(const Graph& graph, const Node& node, std::span<const Span> inp
     if (padded) tap = {std::min<int64_t>(tap.lowest, 0), std::max<int64_t>(tap.highest, 0)};
   }
 
-  const std::vector<Multiplier> multipliers = weighted::multipliers(
-      x, weights_.type(), y, conv == nullptr && node.as<Linear>()->float32_scale_product);
+  const std::vector<Multiplier> multipliers = weighted::multipliers(x, weights_.type(), y);
   const CodeRange clamp = clamp_of(*node.op)->codes(y);
   const int8_t* const weights = weights_.values<int8_t>().data();
   for (const int64_t bias : bias_.integers()) {
