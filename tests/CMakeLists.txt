@@ -1,5 +1,4 @@
 find_package(GTest REQUIRED)
-find_package(rapidcheck REQUIRED)
 
 # Tests spend their time in the library and in QEMU: optimizing them only slows the build.
 set(CMAKE_CXX_FLAGS_RELEASE -O0)
@@ -7,7 +6,7 @@ set(CMAKE_CXX_FLAGS_RELEASE -O0)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
 one_unit_a_folder(test_support ${support_sources})
-target_link_libraries(test_support PUBLIC thimble_library GTest::gmock GTest::gtest rapidcheck)
+target_link_libraries(test_support PUBLIC thimble_library GTest::gmock GTest::gtest)
 
 # Each folder of *_test.cpp files is one program: tests/ops becomes build/test_ops.
 file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
@@ -21,7 +20,6 @@ foreach(suite IN LISTS suites)
   add_dependencies(test_${suite} thimble)
   add_test(NAME ${suite} COMMAND test_${suite} --gtest_brief=1
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${suite} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 endforeach()
 
 add_subdirectory(fuzz)

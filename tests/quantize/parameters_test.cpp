@@ -151,7 +151,7 @@ TEST(Ranges, DoNotDependOnTheLayout) {
 }
 
 TEST(Clusters, RequantizeOnlyWhereSharingWouldCostAnotherReader) {
-  for (const auto [reach, read_again, expected] :
+  for (const auto& [reach, read_again, expected] :
        {std::tuple{1.5F, true, 0}, {100.0F, false, 0}, {100.0F, true, 1}}) {
     FloatModel model;
     const TensorId narrow = model.input("narrow", {1, 16});

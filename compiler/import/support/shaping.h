@@ -45,6 +45,4 @@ TensorId depth_to_space(Builder& b, TensorId x, int64_t block, bool channel_firs
 // x / sqrt(the sum of its squares along the last axis).
 TensorId l2_normalize(Builder& b, TensorId x, const std::optional<TensorType>& like = {});
 
-
-
 }  // namespace thimble::source
