@@ -11,6 +11,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import onnx
@@ -38,7 +39,7 @@ class Network:
         nodes: list[onnx.NodeProto] = []
         constants = {"step": np.float32(0.05), "zero": np.int8(-128)}
 
-        def add(op: str, *inputs: str, **attributes: list[int]) -> str:
+        def add(op: str, *inputs: str, **attributes: Any) -> str:
             nodes.append(helper.make_node(op, inputs, [f"t{len(nodes)}"], None, None, **attributes))
             return f"t{len(nodes) - 1}"
 

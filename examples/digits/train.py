@@ -89,7 +89,7 @@ def train(model: nn.Module, images: Tensor, labels: Tensor, epochs: int = 20) ->
     steps = epochs * -(-len(images) // BATCH)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=0.015, total_steps=steps)
     for _ in range(epochs):
-        for batch in torch.randperm(len(images)).split(BATCH):
+        for batch in torch.split(torch.randperm(len(images)), BATCH):
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
             torch.autograd.backward(loss)
