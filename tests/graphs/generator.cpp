@@ -49,9 +49,13 @@ RandomModel build_model(const Recipe& recipe) {
   RandomModel model{{.channels_first = true}, std::vector<Sample>(kSamples)};
   Builder b(model.graph);
   Random random(~recipe.seed);
+  const bool cnn = random.chance(0.3F);
+  const std::span<const Move> moves = cnn ? image_moves() : all_moves();
   std::vector<TensorId> reals;
   for (int64_t count = random.pick({1, 1, 1, 2}); count > 0; --count) {
-    const Shape shape = random_input_shape(random);
+    const Shape shape =
+        cnn ? Shape{1, random.pick({1, 3, 4}), random.integer(9, 24), random.integer(1, 9)}
+            : random_input_shape(random);
     reals.push_back(b.input(fmt::format("input{}", reals.size()), {DType::Float32, shape}));
     const float offset = random.pick({0.0F, 0.0F, 0.4F, 1.0F, -1.0F});
     const float magnitude = random.pick({1.0F, 1.0F, 2.0F, 3.0F, 1e-3F, 300.0F});
@@ -70,7 +74,7 @@ RandomModel build_model(const Recipe& recipe) {
       const size_t kept = outputs.size();
       Workshop workshop{b, step, reals, outputs};
       try {
-        const TensorId y = all_moves()[step.integer(0, std::ssize(all_moves()) - 1)](workshop, x);
+        const TensorId y = moves[step.integer(0, std::ssize(moves) - 1)](workshop, x);
         if (b.type(y).elements() > 0 && b.type(y).elements() <= kMostElements) {
           reals.push_back(step.chance(0.03F) ? with_state(b, y) : y);
           break;

@@ -378,6 +378,13 @@ std::span<const Move> all_moves() {
   return kMoves;
 }
 
+std::span<const Move> image_moves() {
+  constexpr Move kConv = convolve<Conv2d>;
+  static constexpr auto kMoves = std::to_array<Move>(
+      {kConv, kConv, kConv, kConv, pool, combine, apply_function, join, pad, reduce});
+  return kMoves;
+}
+
 int64_t awkward_channels(Random& random) {
   return random.pick({1, 2, 3, 4, 5, 7, 8, 8, 9, 11, 12, 13, 15, 16, 16, 17, 24, 31, 32, 33, 65});
 }

@@ -22,6 +22,8 @@ using Move = TensorId (*)(Workshop&, TensorId);
 
 // Between them they use every operator. Common layers are listed more than once.
 std::span<const Move> all_moves();
+// Those of an ordinary CNN, whose chains can be streamed.
+std::span<const Move> image_moves();
 
 // 1, primes, and either side of each tile's width.
 int64_t awkward_channels(Random& random);
