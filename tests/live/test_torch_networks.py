@@ -39,7 +39,9 @@ def settled(module, samples):
 
 
 def check(thimble, module, *shapes, least_snr, count=8):
-    samples = [torch.randn(count, *shape) for shape in shapes]
+    # Large images of equal noise would all look alike to a network that averages over them.
+    contrasts = torch.linspace(0.85, 1.15, count)
+    samples = [torch.stack([c * torch.randn(shape) for c in contrasts]) for shape in shapes]
     model = Model(thimble, settled(module, samples), samples)
     model.check_float(1e-3).check_integer(least_snr)
     # Most of an untrained network's output is the same for every input, so check the rest too.
