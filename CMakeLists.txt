@@ -19,6 +19,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 if(THIMBLE_FUZZ)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS")
   add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  # Tracing each comparison would take half of the time, and the mutators have no use for it.
+  add_compile_options(-fno-sanitize-coverage=trace-cmp)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

@@ -24,7 +24,7 @@ std::vector<T> batch_sums(Inputs inputs, bool b_transposed, const Shape& output)
 
 Multiplier BatchMatmul::multiplier(const TensorType& a, const TensorType& b,
                                    const TensorType& output) const {
-  return Multiplier::from(double{a.scale()} * b.scale() * alpha / output.scale());
+  return weighted::rescale(double{a.scale()} * b.scale() * alpha / output.scale(), output);
 }
 
 std::string BatchMatmul::attributes() const {

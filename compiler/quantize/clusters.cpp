@@ -243,7 +243,8 @@ class Clusterer {
     if (!own.fixed) {
       if (!calibrated_ && !evidence(id).empty()) refuse_without_calibration(id);
       own.fixed = choose_parameters(evidence(id), dtype, method_);
-      own.fixed->scales[0] = std::max(own.fixed->scales[0], finest);
+      // The bound may itself have overflowed; under this scale every code is still a float.
+      own.fixed->scales[0] = std::max(own.fixed->scales[0], std::min(finest, 0x1p111F));
     }
     result.types[id] = {dtype, graph_[id].type.shape, own.fixed};
     if (dtype != DType::Int16) return;

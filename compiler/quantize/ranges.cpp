@@ -114,6 +114,7 @@ std::optional<Quantization> exact_parameters(std::span<const Evidence> evidence,
     for (const float level : *part.histogram->levels()) levels.push_back(part.visible.clamp(level));
   }
   const Interval range = extent.hull({0, 0});
+  if (!std::isfinite(range.width())) return std::nullopt;
   for (int steps = kSteps; steps > kSteps / 2 && range.width() > kFinestScale * kSteps; --steps) {
     const double scale = double{range.width()} / steps;
     const auto on_grid = [&](float level) {

@@ -45,13 +45,22 @@ void check_convolution(Types inputs, const Window& window, int64_t groups) {
   check_bias(inputs);
 }
 
+Multiplier rescale(double factor, const TensorType& output) {
+  const Multiplier multiplier = Multiplier::from(factor);
+  if (output.dtype == DType::Int16 && multiplier.exponent > 14) {
+    user_error("its scales ask for a rescale by {:g}, and a 16-bit layer's must be below 16384",
+               factor);
+  }
+  return multiplier;
+}
+
 std::vector<Multiplier> multipliers(const TensorType& x, const TensorType& weights,
                                     const TensorType& output) {
   THIMBLE_ASSERT(weights.quantization);
   std::vector<Multiplier> result;
   for (int64_t channel = 0; channel < weights.shape[0]; ++channel) {
     const double product = double{x.scale()} * weights.quantization->scale(channel);
-    result.push_back(Multiplier::from(product / output.scale()));
+    result.push_back(rescale(product / output.scale(), output));
   }
   return result;
 }

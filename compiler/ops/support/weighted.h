@@ -21,6 +21,9 @@ std::optional<std::string> integer_obstacle(Types inputs, const std::vector<bool
 void check_bias(Types inputs);
 void check_convolution(Types inputs, const Window& window, int64_t groups);
 
+// From sums to the codes of `output`. A factor too large for its width is the user's error.
+Multiplier rescale(double factor, const TensorType& output);
+
 // One for each output channel.
 std::vector<Multiplier> multipliers(const TensorType& x, const TensorType& weights,
                                     const TensorType& output);
