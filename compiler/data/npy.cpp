@@ -316,7 +316,13 @@ std::vector<NamedArray> read_arrays(const std::filesystem::path& path) {
   for (const StoredArray& stored : open_arrays(path)) {
     check_limits(stored.shape);
     const TensorType type{holding_type(stored.type), stored.shape};
-    arrays.push_back({stored.name, array_of(type, stored.read(0, type.elements()))});
+    const std::vector<double> values = stored.read(0, type.elements());
+    // They come by way of doubles, which hold no larger integers exactly.
+    const auto is_inexact = [](double value) { return std::abs(value) >= 0x1p53; };
+    if (!type.is_float() && std::ranges::any_of(values, is_inexact)) {
+      user_error("{} holds an integer past the limit of 53 bits", path.string());
+    }
+    arrays.push_back({stored.name, array_of(type, values)});
   }
   return arrays;
 }
