@@ -46,8 +46,8 @@ Fences::Fences(const Toolchain& toolchain, const std::string& image,
       functions_[address] = name;
     }
     if (name != fmt::format("{}arena", kBefore)) continue;
-    for (const auto& [begin, end, label] : in_arena) {
-      fences_.push_back({address + begin, address + end, label});
+    for (const auto& [begin, end, label, turn] : in_arena) {
+      fences_.push_back({address + begin, address + end, label, turn});
     }
   }
 }
@@ -55,7 +55,9 @@ Fences::Fences(const Toolchain& toolchain, const std::string& image,
 std::string Fences::listing(const Machine& machine) const {
   std::string text =
       fmt::format("{} {} {}\n", text_start_, machine.bulk, machine.bulk_mebibytes << 20);
-  for (const Fence& fence : fences_) text += fmt::format("{} {}\n", fence.begin, fence.end);
+  for (const Fence& fence : fences_) {
+    text += fmt::format("{} {} {}\n", fence.begin, fence.end, fence.turn);
+  }
   return text;
 }
 
@@ -63,15 +65,19 @@ std::string Fences::explain(const std::string& breach) const {
   bool is_write = false;
   int64_t address = 0;
   int64_t pc = 0;
-  std::istringstream(breach) >> is_write >> address >> pc;
-  const auto fence = std::ranges::find_if(
-      fences_, [&](const Fence& each) { return each.begin <= address && address < each.end; });
-  const auto next = functions_.upper_bound(pc);
-  THIMBLE_ASSERT(fence != fences_.end() && next != functions_.begin());
-  const auto& [start, function] = *std::prev(next);
-  return fmt::format("{} + {:#x} {} byte {} of the {} of {}", function, pc - start,
-                     is_write ? "wrote" : "read", address - fence->begin, fence->end - fence->begin,
-                     fence->label);
+  std::string text;
+  for (std::istringstream lines(breach); lines >> is_write >> address >> pc;) {
+    if (!text.empty()) text += ", after ";
+    const auto fence = std::ranges::find_if(
+        fences_, [&](const Fence& each) { return each.begin <= address && address < each.end; });
+    const auto next = functions_.upper_bound(pc);
+    THIMBLE_ASSERT(fence != fences_.end() && next != functions_.begin());
+    const auto& [start, function] = *std::prev(next);
+    text += fmt::format("{} + {:#x} {} byte {} of the {} of {}", function, pc - start,
+                        is_write ? "wrote" : "read", address - fence->begin,
+                        fence->end - fence->begin, fence->label);
+  }
+  return text;
 }
 
 }  // namespace thimble

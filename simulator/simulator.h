@@ -36,6 +36,9 @@ struct Fence {
   int64_t begin = 0;
   int64_t end = 0;
   std::string label;
+  // If not 0, the bytes are open until some of a later turn are touched. With a turn for each call
+  // of a run, this catches a call that reaches past a fence into the buffers of another.
+  int turn = 0;
 };
 
 struct SimulatorOptions {

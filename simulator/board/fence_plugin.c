@@ -2,8 +2,9 @@
 // that: it works in blocks of 32 bytes.
 //
 // fences.txt has the address where the model's code starts, and the first address and the length
-// of the memory to watch; then the first and the last address + 1 of each fence. At a breach, the
-// plugin writes breach.txt: whether it was a write, its address, and the instruction's.
+// of the memory to watch; then the first address, the last + 1 and the turn of each fence. At a
+// breach, the plugin writes breach.txt: whether it was a write, its address, and the instruction's.
+// For an access out of turn, the same follows for the access that began the current turn.
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -11,19 +12,33 @@
 #include "qemu_plugin.h"
 
 static unsigned text_start, watched_start, watched_length;
-static uint8_t* forbidden;  // a byte for each that is watched
+static int* turns;  // of each byte that is watched: 0 if it is open, -1 if it never is
 
-static void check_access(unsigned core, uint32_t access, uint64_t address, void* pc) {
+typedef struct {
+  int is_write;
+  unsigned address, pc;
+} Access;
+
+static void check_access(unsigned core, uint32_t kind, uint64_t address, void* pc) {
+  static int turn;
+  static Access first_of_turn;
   (void)core;
-  for (unsigned i = 0; i < 1u << qemu_plugin_mem_size_shift(access); ++i) {
+  for (unsigned i = 0; i < 1u << qemu_plugin_mem_size_shift(kind); ++i) {
     const unsigned offset = (unsigned)address + i - watched_start;
-    if (offset >= watched_length || !forbidden[offset]) continue;
-    FILE* file = fopen("breach.txt", "w");
-    if (file) {
-      fprintf(file, "%d %u %u\n", qemu_plugin_mem_is_store(access), watched_start + offset,
-              (unsigned)(uintptr_t)pc);
-      fclose(file);
+    if (offset >= watched_length || turns[offset] == 0 || turns[offset] == turn) continue;
+    const Access access = {qemu_plugin_mem_is_store(kind), watched_start + offset,
+                           (unsigned)(uintptr_t)pc};
+    if (turns[offset] > turn) {
+      turn = turns[offset];
+      first_of_turn = access;
+      continue;
     }
+    FILE* file = fopen("breach.txt", "w");
+    for (int line = 0; file && line < (turns[offset] > 0 ? 2 : 1); ++line) {
+      const Access* shown = line == 0 ? &access : &first_of_turn;
+      fprintf(file, "%d %u %u\n", shown->is_write, shown->address, shown->pc);
+    }
+    if (file) fclose(file);
     _exit(1);
   }
 }
@@ -42,12 +57,13 @@ int qemu_plugin_install(PluginId id, const void* info, int count, char** argumen
   (void)info, (void)count, (void)arguments;
   FILE* file = fopen("fences.txt", "r");
   if (!file || fscanf(file, "%u %u %u", &text_start, &watched_start, &watched_length) != 3 ||
-      !(forbidden = calloc(watched_length, 1))) {
+      !(turns = calloc(watched_length, sizeof *turns))) {
     return 1;
   }
-  for (unsigned at = 0, end = 0; fscanf(file, "%u %u", &at, &end) == 2;) {
+  int turn = 0;
+  for (unsigned at = 0, end = 0; fscanf(file, "%u %u %d", &at, &end, &turn) == 3;) {
     for (; at < end; ++at) {
-      if (at - watched_start < watched_length) forbidden[at - watched_start] = 1;
+      if (at - watched_start < watched_length) turns[at - watched_start] = turn ? turn : -1;
     }
   }
   fclose(file);

@@ -41,8 +41,10 @@ class Bench {
     }
   }
 
-  void check(const SimulatorOptions& options) {
+  void check(SimulatorOptions options) {
     reserve(0, "the end");
+    options.check_bounds = options.libraries.empty();  // what a library reads is not ours to mend
+    options.fences = fences_;
     Graph& graph = program_.graph;
     const TensorType type{DType::Int8, {std::ssize(before_)}};
     const TensorId arena = graph.add_tensor("arena", type);
@@ -96,6 +98,8 @@ class Bench {
       before_.push_back(static_cast<std::byte>(random_.integer(0, 255)));
     after_.insert(after_.end(), before_.begin() + guard, before_.end());
     spans_.push_back({guard, start, fmt::format("the guard between {} and {}", previous_, what)});
+    fences_.push_back({guard, start, spans_.back().label});
+    fences_.push_back({start, start + bytes, what, turn_});
     previous_ = what;
     return start;
   }
@@ -142,6 +146,7 @@ class Bench {
     const std::string label = fmt::format("{} ({})", label_, how);
     const auto size = [&](TensorId id) { return program_.graph[id].type.bytes(); };
     Step step{.node = access.node, .rows = {0, access.rows}};
+    ++turn_;
     int64_t shared = 0;
     if (overlapped) {
       const TensorId output = access.outputs[which].tensor;
@@ -171,6 +176,7 @@ class Bench {
   void run_in_ranges(const Access& access) {
     const RowOperand& output = access.outputs[0];
     Step step{.node = access.node};
+    ++turn_;
     if (access.accumulates) {
       step.scratch = place_scratch(access, label_ + " (in ranges)");
       step.outputs = {place_output(output.tensor, 0, output.bytes(), label_ + " (in ranges)")};
@@ -183,6 +189,7 @@ class Bench {
       step.rows = {step.rows.end, step.rows.end + std::min(count, left)};
       const std::string label =
           fmt::format("{} (rows {} to {})", label_, step.rows.begin, step.rows.end);
+      if (!access.accumulates) ++turn_;
       step.inputs.clear();
       for (const RowOperand& input : access.inputs) {
         const RowRange rows = input.rows_for(step.rows);
@@ -217,6 +224,8 @@ class Bench {
   std::vector<std::byte> before_;
   std::vector<std::byte> after_;
   std::vector<Span> spans_;
+  std::vector<Fence> fences_;
+  int turn_ = 0;  // counts the calls, or the groups of them that share buffers
   std::string label_;
   std::string previous_ = "the start";
 };

@@ -21,7 +21,9 @@ struct HarnessOptions {
 // row ranges that are given only the rows they need, in place, and at the tightest overlap that the
 // kernel declares. Buffers lie between random guard bytes. Adds a test failure for any byte that
 // differs from the integer reference, any stray write, and any layer that no such kernel accepts.
-// Float outputs may differ by 1e-4, relative or absolute.
+// Under QEMU every access is checked too, and the first that leaves the call's own buffers or
+// passes the end of a table, be it a read of one byte, raises a UserError that names it. Float
+// outputs may differ by 1e-4, relative or absolute.
 void check_kernels(std::string_view target, const std::vector<TestLayer>& layers,
                    const HarnessOptions& options = {});
 
