@@ -151,6 +151,14 @@ TEST_F(Data, NoDamagedFileGetsPastAMessage) {
   }
 }
 
+TEST_F(Data, AnIntegerThatNoDoubleHoldsIsRefused) {
+  const TemporaryFolder scratch;
+  for (const int64_t value : {INT64_MAX, -(int64_t{1} << 53) - 1}) {
+    write_npy(scratch / "a.npy", Array::from_integers({DType::Int64, {1}}, {&value, 1}));
+    EXPECT_THROW(read_arrays(scratch / "a.npy"), UserError);
+  }
+}
+
 TEST_F(Data, CsvAsItIsSaved) {
   const std::vector inputs{float_input("x", {1, 3})};
   for (const char* text : {

@@ -74,7 +74,7 @@ void compile_model(std::string_view contents) {
 
 void read_pickle(std::string_view contents) { pt2::parse_pickled_tensors(contents); }
 
-// As labels are read, and then as samples for an input of each type.
+// Whole, and then as samples for an input of each type.
 void read_numpy(std::string_view contents) {
   const std::filesystem::path path = input_file(contents);
   const std::vector<StoredArray> arrays = open_arrays(path);
