@@ -19,7 +19,7 @@ int64_t padded_source(Pad::Mode mode, int64_t position, int64_t extent) {
 }  // namespace
 
 Array Pad::fill(const TensorType& type) const {
-  const Array real = Array::from_floats({}, {&value, 1});
+  Array real = Array::from_floats({}, {&value, 1});
   if (type.is_float()) return real;
   if (type.quantization) return quantize(real, type.dtype, *type.quantization);
   const float whole =

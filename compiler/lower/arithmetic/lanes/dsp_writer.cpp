@@ -161,11 +161,11 @@ class DspWriter final : public Writer {
     advanced_ = 0;
     if (!counter_.empty() && length >= 2 * step) {
       advanced_ = length / step * step;
-      emit_all(set_constant(counter_, length / step));
+      const int64_t turns = length / step;
+      emit_all(set_constant(counter_, turns));
       commit();
       const int top = code_.here();
-      cycles =
-          (write_copies(0, copies_, true) + advance(step) + 4) * static_cast<double>(length / step);
+      cycles = (write_copies(0, copies_, true) + advance(step) + 4) * static_cast<double>(turns);
       code_("subs {0}, {0}, #1", counter_);
       code_("bne {}b", top);
     }

@@ -186,10 +186,11 @@ class HeliumWriter final : public Writer {
     advanced_ = round_up(length, lanes_);
     double cycles = 0;
     if (vectors >= 2 * copies_) {
-      emit_all(set_constant("lr", vectors / copies_));
+      const int64_t turns = vectors / copies_;
+      emit_all(set_constant("lr", turns));
       emit("dls lr, lr");
       cycles = commit() + 2;
-      cycles += write_loop(copies_, "le") * static_cast<double>(vectors / copies_);
+      cycles += write_loop(copies_, "le") * static_cast<double>(turns);
       vectors %= copies_;
     }
     cycles += write_copies(vectors, false);

@@ -147,7 +147,8 @@ void pad_ends(Kernel& kernel, const PlacedConvolution& conv, int64_t tile) {
   *kernel.scratch_bytes += copy_bytes;
   const int64_t copies =
       ceil_div(y.pad_before, y.stride * tile) + ceil_div(y.pad_after, y.stride * tile);
-  kernel.cycles += static_cast<double>(copies * (110 + copy_bytes * 6 / 16));
+  const int64_t cycles_per_copy = 110 + copy_bytes * 6 / 16;
+  kernel.cycles += static_cast<double>(copies * cycles_per_copy);
   kernel.cycles_per_call += 30;
 }
 
