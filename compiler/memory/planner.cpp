@@ -15,6 +15,13 @@ struct Candidate {
   StageSpan span;
   int64_t bytes = 0;  // live at its fullest; packing may need more
   double extra_cycles = 0;
+  // Of `bytes`, what an overlap saves, and how far short that falls of a perfect one. Along a chain
+  // of overlaps these shortfalls add up, which `bytes` does not show.
+  int64_t saved = 0;
+  int64_t shortfall = 0;
+
+  // None if there is room to do without the overlap.
+  int64_t creep(int64_t room) const { return bytes + saved > room ? shortfall : 0; }
 };
 
 std::vector<StageSpan> spans_of(const std::vector<Candidate>& stages) {
@@ -63,7 +70,7 @@ class StreamSearch {
     for (int attempt = 0; attempt < attempts(); ++attempt) {
       const std::vector<Candidate> stages = fastest_stages(threshold);
       if (stages.empty()) break;
-      Plan plan = lay_out(list_, spans_of(stages), fast_bytes_);
+      Plan plan = lay_out_tightly(stages, threshold, limit);
       if (plan.arena_bytes <= limit) return plan;
       threshold = fullest(stages) - 1 - (plan.arena_bytes - limit) * attempt / attempts();
     }
@@ -83,7 +90,7 @@ class StreamSearch {
     for (int attempt = 0; attempt < attempts() / 2 && best.arena_bytes > least[count_]; ++attempt) {
       const int64_t threshold =
           least[count_] + (best.arena_bytes - least[count_]) * attempt / attempts();
-      Plan plan = lay_out(list_, spans_of(fastest_stages(threshold)), fast_bytes_);
+      Plan plan = lay_out_tightly(fastest_stages(threshold), threshold, threshold);
       if (plan.arena_bytes < best.arena_bytes) best = std::move(plan);
     }
     return best;
@@ -93,6 +100,20 @@ class StreamSearch {
   // Large graphs get a narrower search, to keep planning to seconds.
   int attempts() const { return std::clamp(4000 / count_, 2, 16); }
   int longest_chain() const { return std::clamp(16000 / count_, 8, 48); }
+
+  // While the plan misses the goal, tries stages that overlap more closely in place of these.
+  Plan lay_out_tightly(std::vector<Candidate> stages, int64_t threshold, int64_t goal) const {
+    Plan best = lay_out(list_, spans_of(stages), fast_bytes_);
+    for (int attempt = 0; attempt < attempts() / 4 && best.arena_bytes > goal; ++attempt) {
+      int64_t creep = 0;
+      for (const Candidate& stage : stages) creep = std::max(creep, stage.creep(threshold));
+      stages = fastest_stages(threshold, creep / 2);
+      if (creep == 0 || stages.empty()) break;
+      Plan plan = lay_out(list_, spans_of(stages), fast_bytes_);
+      if (plan.arena_bytes < best.arena_bytes) best = std::move(plan);
+    }
+    return best;
+  }
 
   bool feeds_one_join(int begin, int end) const {
     const Task& join = list_.tasks[end - 1];
@@ -132,19 +153,28 @@ class StreamSearch {
         local[task - span.begin] += buffer.bytes;
     }
     int64_t saved = 0;
-    for (const Overlap& overlap : stage.overlaps) saved = std::max(saved, saving(list_, overlap));
-    candidates_.push_back({span, bytes + std::ranges::max(local) - saved, stage.extra_cycles});
+    int64_t shortfall = 0;
+    for (const Overlap& overlap : stage.overlaps) {
+      if (saving(list_, overlap) <= saved) continue;
+      saved = saving(list_, overlap);
+      shortfall = std::min(list_.room(overlap.input), list_.room(overlap.output)) - saved;
+    }
+    candidates_.push_back(
+        {span, bytes + std::ranges::max(local) - saved, stage.extra_cycles, saved, shortfall});
     return candidates_.back().bytes;
   }
 
   // Empty if some task has no stage within the threshold.
-  std::vector<Candidate> fastest_stages(int64_t threshold) const {
+  std::vector<Candidate> fastest_stages(
+      int64_t threshold, int64_t most_creep = std::numeric_limits<int64_t>::max()) const {
     std::vector<double> cycles(count_ + 1, std::numeric_limits<double>::infinity());
     std::vector<const Candidate*> arrival(count_ + 1);
     cycles[0] = 0;
     for (const Candidate& stage : candidates_) {
       const double total = cycles[stage.span.begin] + stage.extra_cycles;
-      if (stage.bytes > threshold || total >= cycles[stage.span.end]) continue;
+      if (stage.bytes > threshold || stage.creep(threshold) > most_creep ||
+          total >= cycles[stage.span.end])
+        continue;
       cycles[stage.span.end] = total;
       arrival[stage.span.end] = &stage;
     }

@@ -18,7 +18,8 @@ TensorId FloatModel::input(const std::string& name, const Shape& shape, float re
 std::vector<TensorId> FloatModel::with_constants(TensorId x, const Shape& weights,
                                                  const Gain& gain) {
   std::vector<TensorId> inputs = {x};
-  const float spread = 2 / std::sqrt(static_cast<float>(element_count(weights) / weights[0]));
+  const int64_t depth = element_count(weights) / weights[0];
+  const float spread = 2 / std::sqrt(static_cast<float>(depth));
   for (const Shape& shape : {weights, Shape{weights[0]}}) {
     Array array = random.floats(shape);
     int64_t index = 0;
