@@ -2,7 +2,9 @@
 
 # The MLPerf Tiny models and their test vectors. What needs them says that it skipped without them.
 THIMBLE_MLPERF_TINY ?= $(abspath $(wildcard ../shared/mlperf-tiny))
+ifneq ($(THIMBLE_MLPERF_TINY),)
 export THIMBLE_MLPERF_TINY
+endif
 PYTHON_ENV ?= $(HOME)/.cache/thimble/python
 JOBS ?= $(shell nproc)
 

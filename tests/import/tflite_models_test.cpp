@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
 #include "compiler/data/files.h"
 #include "compiler/data/npy.h"
@@ -41,6 +42,16 @@ TEST_P(MlperfTiny, GivesTheRecordedOutputs) {
   const Graph graph = import_supported(folder_ / "model.tflite", {});
   expect_recorded_outputs(graph);
   expect_recorded_outputs(compile(graph, {}).program.graph);
+}
+
+TEST_P(MlperfTiny, FitsItsRamLimitOnEveryInstructionSet) {
+  const std::map<std::string, int64_t> kib{
+      {"ad", 3}, {"ic", 22}, {"kws", 8}, {"sww", 7}, {"vww", 32}};
+  const int64_t limit = kib.at(GetParam()) * 1024;
+  for (const char* target : {"cortex-m0plus", "cortex-m4", "cortex-m55"}) {
+    const CompileOptions options{.target = target, .memory = {.arena_limit = limit}};
+    EXPECT_LE(compile(folder_ / "model.tflite", options).program.plan.arena_bytes, limit) << target;
+  }
 }
 
 // The weights come first in these files, and the tables that describe them last.
