@@ -106,8 +106,10 @@ Compilation compile(Graph graph, const CompileOptions& options) {
   const CostFunction cost = [&](const Graph& candidate) {
     return estimated_cycles(with_float_constants(candidate), target);
   };
+  QuantizeOptions quantize = options.quantize;
+  if (options.kernels == KernelLibrary::CmsisNn) quantize.fit_softmax = false;
   result.quantized =
-      quantize_graph(result.source, calibration.get(), options.quantize, cost, options.observer);
+      quantize_graph(result.source, calibration.get(), quantize, cost, options.observer);
   log.record("quantize", result.quantized.graph);
 
   result.program =

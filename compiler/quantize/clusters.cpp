@@ -50,7 +50,8 @@ class Clusterer {
         if (!fixed || clusters_[id].fixed) continue;
         // Attention that is spread over many tokens would use only the lowest codes.
         const float peak = seen_[id].extent().high;
-        const bool spread = node.as<Softmax>() && !uses_.escapes(id) && peak > 0 && peak < 0.25F;
+        const bool spread = wishes.fit_softmax && node.as<Softmax>() && !uses_.escapes(id) &&
+                            peak > 0 && peak < 0.25F;
         clusters_[id].fixed =
             spread ? parameters_for({0, 2 * peak}, fixed->dtype) : fixed->quantization;
       }

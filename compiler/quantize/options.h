@@ -51,7 +51,8 @@ struct QuantizeOptions {
   bool equalize = true;
   bool fit_weights = true;  // else each is rounded to the nearest code
   bool correct_bias = true;
-  int threads = 0;  // one for each core; no result depends on it
+  bool fit_softmax = true;  // else its output always has the scale that CMSIS-NN needs
+  int threads = 0;          // one for each core; no result depends on it
 };
 
 }  // namespace thimble

@@ -152,7 +152,7 @@ Wishes match_settings(const Graph& graph, const QuantizeOptions& options) {
   for (const std::string& name : options.int16_layers) settings.push_back({name, Precision::Int16});
   for (const std::string& name : options.float_layers) settings.push_back({name, Precision::Float});
 
-  Wishes wishes;
+  Wishes wishes{.fit_softmax = options.fit_softmax};
   wishes.layers.resize(graph.nodes.size());
   wishes.inputs.resize(graph.tensors.size());
   wishes.ranges.resize(graph.tensors.size());

@@ -17,6 +17,7 @@ struct Wishes {
   std::vector<std::optional<Precision>> layers;  // by node
   std::vector<std::optional<Precision>> inputs;  // by tensor
   std::vector<std::optional<Interval>> ranges;   // by tensor
+  bool fit_softmax = true;
 };
 
 // Refuses a name that covers nothing. Layers with no integer form become Float if that is allowed,
