@@ -154,6 +154,7 @@ TEST(CmsisNnLimits, ShapesThatTheLibraryGetsWrongKeepOurKernels) {
   const WindowAxis odd_padding{4, 2, 1, 1, 1};
   for (const auto& [choice, reason] :
        {std::pair(transposed({1, 4, 4, 8}, {odd_padding, odd_padding}), "multiple of the stride"),
+        std::pair(transposed({1, 1, 2, 1}, {{4, 1, 1, 2, 0}, {3, 3}}), "taller than"),
         std::pair(transposed({2, 1, 9, 4}, {{1, 1}, {1, 2}}), "misjudges its scratch")}) {
     EXPECT_THAT(choice.name, ::testing::Not(::testing::StartsWith("cmsis-nn.")));
     EXPECT_THAT(choice.refusals, ::testing::Contains(::testing::HasSubstr(reason)));

@@ -181,6 +181,8 @@ Lowering lower_transposed(const Layer& layer) {
       conv.output_width + x.pad_before > buffered(x, conv.input_width)) {
     return Refusal{"the library cannot crop or extend the output in this way"};
   }
+  if (y.pad_before > conv.input_height * y.stride)
+    return Refusal{"the library is wrong if the padding is taller than the spread input"};
   Fields params = with_window(offsets(conv), conv);
   params.insert(params.end() - 2, {"padding_offsets", Fields{{"w", 0}, {"h", 0}}});
   return weighted_kernel(conv, "transposed_conv", "TransposedConv", params, image_shapes(conv),
