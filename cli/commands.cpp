@@ -1,10 +1,11 @@
 #include "cli/subcommand.h"
+#include "cli/terminal.h"
 #include "compiler/data/npy.h"
 #include "compiler/driver/inspect.h"
 #include "compiler/driver/output_folder.h"
+#include "compiler/driver/profile_report.h"
 #include "compiler/driver/run.h"
 #include "compiler/driver/validate_report.h"
-#include "compiler/report/profile_report.h"
 #include "compiler/report/summary.h"
 
 namespace thimble::cli {
@@ -46,8 +47,8 @@ Subcommand compile_command(Arguments& arguments) {
             const Compilation compilation = compile(arguments.model, arguments.compile);
             const Files files = generate_files(compilation, arguments.packages);
             write_output_folder(arguments.folder, files);
-            fmt::print("{}{}", summarize_report(files.at("report.json")),
-                       describe_widening(compilation, arguments.compile));
+            print_result(summarize_report(files.at("report.json")) +
+                         describe_widening(compilation, arguments.compile));
             return 0;
           }};
 }
@@ -60,6 +61,31 @@ Subcommand run_command(Arguments& arguments) {
             return write_outputs(
                 run_folder(arguments.folder, arguments.input_data(), arguments.simulator),
                 arguments);
+          }};
+}
+
+Subcommand validate_command(Arguments& arguments) {
+  const Flags own{arguments.model_flag(), target_flag(arguments, true), arguments.input_flag(),
+                  path_flag("--labels", "FILE", "The class of each sample: .npy, .npz or .csv",
+                            arguments.labels, false),
+                  switch_flag("--json", "Print JSON, not tables", arguments.json)};
+  return {"validate", "Compare the float model, the integer reference and the generated code",
+          own + compile_flags(arguments) + simulator_flags(arguments), [&] {
+            const CompileOptions& options = arguments.compile;
+            std::vector<int64_t> labels;
+            if (!arguments.labels.empty()) labels = read_labels(arguments.labels, options.observer);
+            const Compilation compilation = compile(arguments.model, options);
+            const Validation validation = validate(compilation, options, arguments.input_data(),
+                                                   labels, simulated_device(arguments.simulator));
+            print_result(arguments.json ? validation_json(validation, options.target)
+                                        : validation_text(validation, options.target) +
+                                              describe_widening(compilation, options));
+            if (validation.divergence) {
+              user_error(
+                  "the generated code differs from the reference: this is a bug in Thimble "
+                  "or in the C++ compiler; please report it with the model and the command");
+            }
+            return 0;
           }};
 }
 
@@ -89,7 +115,7 @@ Subcommand profile_command(Arguments& arguments) {
             const Profile profile = profile_folder(
                 arguments.folder, arguments.input.empty() ? DataSource() : arguments.input_data(),
                 arguments.simulator);
-            fmt::print("{}", arguments.json ? profile_json(profile) : profile_table(profile));
+            print_result(arguments.json ? profile_json(profile) : profile_table(profile));
             return 0;
           }};
 }
@@ -98,7 +124,7 @@ Subcommand inspect_command(Arguments& arguments) {
   return {"inspect", "Describe a model, and say whether Thimble supports it",
           Flags{arguments.model_flag()} + import_flags(arguments), [&] {
             const Imported model = import_model(arguments.model, arguments.compile.import);
-            fmt::print("{}", describe_model(model));
+            print_result(describe_model(model));
             if (!model.unsupported.empty()) {
               user_error("{} has layers that Thimble cannot compile", arguments.model.string());
             }

@@ -3,10 +3,13 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 
+#include "compiler/ir/error.h"
 #include "compiler/report/table.h"
 
 namespace thimble::cli {
@@ -58,9 +61,15 @@ Observer terminal_observer() {
   return {show_progress, [](const std::string& message) { complain("warning", message); }};
 }
 
+void print_result(std::string_view text) {
+  show_bar("");
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    user_error("cannot write to standard output: {}", std::strerror(errno));
+  }
+}
+
 void complain(std::string_view kind, std::string_view message) {
   show_bar("");
-  std::fflush(stdout);
   const std::string text = fmt::format("thimble: {}: {}\n", kind, printable(message, true));
   std::fputs(text.c_str(), stderr);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Standard error and signals.
+// The standard streams, and signals.
 
 #include <string_view>
 
@@ -13,6 +13,9 @@ struct Interrupted {};
 
 // Prints warnings, shows progress on a terminal, and catches the signals.
 Observer terminal_observer();
+
+// Writes to standard output. If that fails, as on a full disk, it raises a UserError.
+void print_result(std::string_view text);
 
 // "thimble: KIND: MESSAGE"
 void complain(std::string_view kind, std::string_view message);

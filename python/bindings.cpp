@@ -17,10 +17,10 @@
 #include "compiler/driver/flags.h"
 #include "compiler/driver/inspect.h"
 #include "compiler/driver/output_folder.h"
+#include "compiler/driver/profile_report.h"
 #include "compiler/driver/run.h"
 #include "compiler/driver/validate_report.h"
 #include "compiler/ir/version.h"
-#include "compiler/report/profile_report.h"
 #include "compiler/report/summary.h"
 
 namespace thimble::python {
@@ -133,7 +133,9 @@ class Model {
   Model(const Path& path, nb::handle calibration, const Options& options) {
     set_options(options, compile_flags(settings_) + Flags{target_flag(settings_, false)});
     CompileOptions with_data = settings_.compile;
-    with_data.calibration = data_from_python(calibration, settings_.data, "the calibration data");
+    if (!calibration.is_none()) {
+      with_data.calibration = data_from_python(calibration, settings_.data, "the calibration data");
+    }
     unlocked([&] {
       compilation_ = compile(path, with_data);
       files_ = generate_files(compilation_);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "compiler/emit/text.h"
+#include "compiler/ir/error.h"
 
 namespace thimble {
 namespace {
@@ -22,7 +22,7 @@ std::string Fences::gaps_between_tables(const Toolchain& toolchain) {
       const std::string& name = entry.first;
       if (!name.starts_with(".rodata.thimble.")) continue;
       script += fmt::format("*({})\n{}{} = .;\n. += {};\n", name, kAfter,
-                            identifier(name.substr(name.rfind('.') + 1)), kFenceBytes);
+                            name.substr(name.rfind('.') + 1), kFenceBytes);
     }
   }
   return script;

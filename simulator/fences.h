@@ -27,7 +27,7 @@ class Fences {
   std::string explain(const std::string& breach) const;
 
  private:
-  std::vector<Fence> fences_;  // by address
+  std::vector<Fence> fences_;  // with addresses, not offsets
   std::map<int64_t, std::string> functions_;
   int64_t text_start_ = 0;
 };

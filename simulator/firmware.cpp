@@ -6,11 +6,10 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
-#include <set>
 #include <utility>
 
-#include "compiler/emit/text.h"
 #include "compiler/ir/resources.h"
+#include "compiler/ir/spelling.h"
 
 namespace thimble {
 namespace {
@@ -18,6 +17,8 @@ namespace {
 // QEMU does some 100 million MACs a second, and a fiftieth of that in unoptimized or float code.
 constexpr double kBaseSeconds = 30;
 constexpr double kSlowestMacsPerSecond = 1e6;
+
+constexpr const char* kApiHeader = "api.h";
 
 // After each sample's outputs, the harness writes the stack's depth so far.
 using StackRecord = uint32_t;
@@ -38,18 +39,13 @@ std::string size_list(const std::vector<Buffer>& buffers) {
   return list;
 }
 
-std::set<std::filesystem::path> translation_units(const std::filesystem::path& folder,
-                                                  const std::string& name) {
-  std::set<std::filesystem::path> units;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    // The user may keep sources here too, such as a main.c.
-    const std::filesystem::path extension = entry.path().extension();
-    const std::string stem = entry.path().stem();
-    if ((extension == ".c" || extension == ".cpp" || extension == ".S") &&
-        (stem == name || stem.starts_with(name + "_"))) {
-      units.insert(entry.path());
-    }
+// Only these, as the user may keep sources in the folder too.
+std::vector<std::filesystem::path> translation_units(const std::filesystem::path& folder,
+                                                     const std::string& name) {
+  std::vector<std::filesystem::path> units;
+  for (const char* ending : {".c", ".cpp", "_kernels.S"}) {
+    if (std::filesystem::exists(folder / (name + ending)))
+      units.push_back(folder / (name + ending));
   }
   if (units.empty()) user_error("{} has no {}.cpp; compile the model again", folder.string(), name);
   return units;
@@ -69,6 +65,9 @@ Firmware::Firmware(const std::filesystem::path& folder, FolderInfo info, Simulat
         "headers with --cmsis-nn-include",
         info_.target);
   }
+  if (!core_ && (options_.interrupts || options_.check_bounds)) {
+    options_.observer.warning("--interrupts and --check-bounds do nothing for the target host");
+  }
   for (const auto& [path, text] : resources()) {
     if (path.starts_with("simulator/board/")) {
       write_file(work_ / std::filesystem::path(path).filename(), text);
@@ -84,19 +83,21 @@ Firmware::Firmware(const std::filesystem::path& folder, FolderInfo info, Simulat
   // Objects for link-time optimization have no tables yet.
   const bool has_gaps = fenced && std::ranges::count(options_.flags, "-flto") == 0;
   write_file(work_ / "tables.ld", has_gaps ? Fences::gaps_between_tables(toolchain_) : "");
-  toolchain_.compile("harness.c", harness_flags(sources, marks));
+  // A copy, because clang cannot -include a path that has a quotation mark in it.
+  write_file(work_ / kApiHeader, read_file(sources / (info_.name + ".h")));
+  toolchain_.compile("harness.c", harness_flags(marks));
   toolchain_.link(kImage);
   if (!fenced) return;
   fences_.emplace(toolchain_, kImage, options_.fences);
   write_file(work_ / "fences.txt", fences_->listing(core_->machine));
 }
 
-Words Firmware::harness_flags(const std::filesystem::path& folder, bool marks) const {
+Words Firmware::harness_flags(bool marks) const {
   return {"-O1",
           "-fno-lto",
           "-ffreestanding",
           "-include",
-          folder / (info_.name + ".h"),
+          kApiHeader,
           fmt::format("-DAPI(name)={}_##name", info_.name),
           fmt::format("-DMACRO(name)={}_##name", upper_case(info_.name)),
           "-DINPUT_SIZES=" + size_list(info_.inputs),

@@ -33,7 +33,7 @@ class Firmware {
   const Toolchain& toolchain() const { return toolchain_; }
 
  private:
-  Words harness_flags(const std::filesystem::path& folder, bool marks) const;
+  Words harness_flags(bool marks) const;
   Command launcher(const Words& qemu_arguments) const;
   void write_inputs(int64_t count, const std::function<Sample(int64_t index)>& sample_at) const;
   Execution read_outputs(int64_t count) const;

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "compiler/ir/error.h"
-#include "compiler/lower/target.h"
 
 namespace thimble {
 namespace {
@@ -43,9 +42,9 @@ std::string Machine::linker_regions() const {
 }
 
 const Core* find_core(std::string_view target) {
-  if (find_target(target).set == InstructionSet::Portable) return nullptr;
+  if (target == "host") return nullptr;
   const auto core = std::ranges::find(kCores, target, &Core::target);
-  THIMBLE_ASSERT(core != kCores.end());
+  if (core == kCores.end()) user_error("the simulator has no machine for '{}'", target);
   return &*core;
 }
 

@@ -29,8 +29,6 @@ struct FolderInfo {
   bool calls_cmsis_nn = false;
 };
 
-FolderInfo read_folder_info(const std::filesystem::path& folder);
-
 // Bytes that the model must neither read nor write.
 struct Fence {
   int64_t begin = 0;

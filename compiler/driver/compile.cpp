@@ -1,8 +1,8 @@
 #include "compiler/driver/compile.h"
 
-#include <fstream>
-
+#include "compiler/data/files.h"
 #include "compiler/emit/text.h"
+#include "compiler/ir/spelling.h"
 #include "compiler/lower/access.h"
 #include "compiler/lower/cmsis_nn/kernels.h"
 #include "compiler/memory/planner.h"
@@ -13,19 +13,16 @@
 namespace thimble {
 namespace {
 
-// Verifies the graph after each stage, and prints it if asked to.
+// After each stage, verifies the graph, prints it if asked to, and lets the front end cancel.
 class StageLog {
  public:
-  explicit StageLog(std::optional<std::filesystem::path> folder) : folder_(std::move(folder)) {}
+  explicit StageLog(const CompileOptions& options) : options_(options) {}
 
   void record(std::string_view stage, const Graph& graph) {
-    if (folder_) {
-      std::error_code ignored;  // the write below fails too
-      std::filesystem::create_directories(*folder_, ignored);
-      const std::filesystem::path path =
-          *folder_ / fmt::format("{:02}-{}.txt", count_++, identifier(stage));
-      if (!(std::ofstream(path) << to_string(graph) << std::flush))
-        user_error("cannot write {}", path.string());
+    options_.observer.progress(stage, 1, 1);
+    if (options_.dump) {
+      write_file(*options_.dump / fmt::format("{:02}-{}.txt", count_++, identifier(stage)),
+                 to_string(graph));
     }
     try {
       verify(graph);
@@ -43,7 +40,7 @@ class StageLog {
   }
 
  private:
-  std::optional<std::filesystem::path> folder_;
+  const CompileOptions& options_;
   int count_ = 0;
 };
 
@@ -54,13 +51,6 @@ SelfTest make_self_test(const Graph& graph, const Dataset* calibration) {
   for (size_t i = 0; calibration && i < inputs.size(); ++i)
     inputs[i] = buffers[i].from_source(inputs[i]);
   return {inputs, Interpreter(graph).run(inputs)};
-}
-
-double estimated_cycles(const Graph& graph, const Target& target) {
-  double cycles = 0;
-  for (const auto& choice : select_kernels(graph, target))
-    cycles += choice ? choice->kernel.cycles : 0;
-  return cycles;
 }
 
 }  // namespace
@@ -94,7 +84,7 @@ Program lower_graph(Graph graph, const CompileOptions& options) {
 Compilation compile(Graph graph, const CompileOptions& options) {
   const Target& target = find_target(options.target);
   check_model_name(options.emit.name);
-  StageLog log(options.dump);
+  StageLog log(options);
   Compilation result;
 
   log.record("import", graph);
@@ -104,7 +94,7 @@ Compilation compile(Graph graph, const CompileOptions& options) {
       options.calibration ? options.calibration(result.source.buffers(result.source.inputs))
                           : nullptr;
   const CostFunction cost = [&](const Graph& candidate) {
-    return estimated_cycles(with_float_constants(candidate), target);
+    return kernel_cycles(select_kernels(with_float_constants(candidate), target));
   };
   QuantizeOptions quantize = options.quantize;
   if (options.kernels == KernelLibrary::CmsisNn) quantize.fit_softmax = false;

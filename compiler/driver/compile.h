@@ -3,7 +3,6 @@
 // The library's front door: a model in, a folder of source files out.
 
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>

@@ -8,7 +8,7 @@
 #include <map>
 #include <utility>
 
-#include "compiler/emit/text.h"
+#include "compiler/ir/spelling.h"
 #include "compiler/lower/target.h"
 
 namespace thimble {

@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "compiler/data/files.h"
+#include "compiler/ir/error.h"
 
 namespace thimble {
 namespace {
@@ -19,6 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kStagingName = ".thimble-staging";
+// Tells the list from another tool's file of that name.
+constexpr const char* kListHeading = "# Thimble wrote these files, and may replace or delete them.";
 
 // Holds the folder against other compiles, and clears up after this one however it ends.
 class FolderClaim {
@@ -27,7 +30,6 @@ class FolderClaim {
     created_ = fs::create_directories(folder_);
     descriptor_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     flock(descriptor_, LOCK_EX);
-    fs::remove_all(folder_ / kStagingName);  // what a killed compile left
   }
   ~FolderClaim() {
     std::error_code ignored;
@@ -55,6 +57,9 @@ std::set<std::string> listed_files(const fs::path& folder) {
   if (!fs::is_regular_file(folder / kFileListName)) return {};
   std::set<std::string> names;
   std::istringstream list(read_file(folder / kFileListName));
+  if (std::string heading; !std::getline(list, heading) || !heading.starts_with(kListHeading)) {
+    return {};
+  }
   for (std::string name; std::getline(list, name);) {
     if (name.ends_with('\r')) name.pop_back();
     if (lies_within(folder, name) && !fs::is_directory(folder / name)) names.insert(name);
@@ -113,6 +118,7 @@ void replace_files(const fs::path& folder, const Files& files) {
   check_nothing_is_lost(folder, files, old);
 
   const fs::path staging = folder / kStagingName;
+  fs::remove_all(staging);  // what a killed compile left
   std::vector<Move> moves;
   for (const std::string& name : old) {
     if (!fs::exists(fs::symlink_status(folder / name))) continue;
@@ -134,7 +140,7 @@ void replace_files(const fs::path& folder, const Files& files) {
 }  // namespace
 
 void write_output_folder(const fs::path& folder, Files files) {
-  std::string& list = files[kFileListName];
+  std::string& list = files[kFileListName] = fmt::format("{}\n", kListHeading);
   for (const auto& file : files) list += file.first + "\n";
   try {
     replace_files(folder, files);

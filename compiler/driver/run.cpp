@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "compiler/driver/folder_info.h"
 #include "compiler/ops/support/evaluate.h"
-#include "compiler/quantize/options.h"
-#include "compiler/quantize/parallel.h"
+#include "compiler/quantize/ranges.h"
+#include "compiler/quantize/samples.h"
 #include "simulator/firmware.h"
 
 namespace thimble {
@@ -34,10 +35,7 @@ void warn_of_wrong_scale(const Dataset& data, const std::vector<Buffer>& inputs,
       const auto [least, most] = std::ranges::minmax(sample[i].values<float>());
       range = range.hull({least, most});
     }
-    const auto real = [&](int64_t code) {
-      return type.scale() * static_cast<float>(code - type.zero_point());
-    };
-    const Interval held{real(lowest_value(type.dtype)), real(highest_value(type.dtype))};
+    const Interval held = representable(type);
     if (range.hull(held).width() > 4 * held.width() ||
         (range.width() > 0 && range.reach() < 2 * type.scale())) {
       observer.warning(fmt::format(
@@ -59,14 +57,11 @@ std::vector<Sample> run_graph(const Graph& graph, const DataSource& data, bool i
   warn_of_wrong_scale(*dataset, inputs, observer);
 
   std::vector<Sample> results(dataset->size());
-  Interpreter stepper(running);
-  const bool has_state = !running.states.empty();
-  parallel_for(
-      dataset->size(), has_state ? 1 : threads,
-      [&](int64_t index) {
+  for_each_sample(
+      {&running}, dataset->size(), threads,
+      [&](int64_t index, std::span<Interpreter> interpreters) {
         const Sample sample = into_buffers(dataset->at(index), inputs);
-        results[index] = out_of_buffers(
-            has_state ? stepper.run(sample) : Interpreter(running).run(sample), outputs);
+        results[index] = out_of_buffers(interpreters[0].run(sample), outputs);
       },
       [&](int64_t done) { observer.progress("evaluating", done, dataset->size()); });
   return results;

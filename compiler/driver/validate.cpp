@@ -7,6 +7,7 @@
 
 #include "compiler/data/csv.h"
 #include "compiler/data/files.h"
+#include "compiler/driver/folder_info.h"
 #include "compiler/quantize/ranges.h"
 
 namespace thimble {

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "compiler/report/report_json.h"
 #include "compiler/report/table.h"
 
 namespace thimble {
@@ -21,18 +21,14 @@ std::string decibels_text(const Noise& noise) {
   return noise.signal == 0 ? "no signal" : fmt::format("{:.1f} dB", noise.decibels());
 }
 
-double share_of(int64_t part, int64_t whole) {
-  return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1));
-}
-
 std::string layers_text(const Validation& validation) {
   Table table({"Layer", "Op", "Type", "Own SQNR", "So far", "Clipped"}, 3);
   for (const LayerError& layer : validation.layers) {
-    table.add({printable(layer.name), layer.op, std::string(to_string(layer.dtype)),
-               decibels_text(layer.own), decibels_text(layer.accumulated),
+    table.add({layer.name, layer.op, std::string(to_string(layer.dtype)), decibels_text(layer.own),
+               decibels_text(layer.accumulated),
                layer.clipped == 0
                    ? "0"
-                   : fmt::format("{:.3f}%", 100 * share_of(layer.clipped, layer.values))});
+                   : fmt::format("{:.3f}%", 100 * quotient(layer.clipped, layer.values))});
   }
   std::vector<LayerError> sorted = validation.layers;
   std::ranges::stable_sort(sorted, {},
@@ -57,11 +53,11 @@ std::string outputs_text(const Validation& validation, const std::string& target
       {fmt::format("{} samples", with_commas(validation.samples)), "Float", "Reference", target},
       1);
   for (const OutputError& output : validation.outputs) {
-    table.add({"SQNR of " + printable(output.name), "", decibels_text(output.reference),
+    table.add({"SQNR of " + output.name, "", decibels_text(output.reference),
                decibels_text(output.device)});
   }
   const auto percent = [&](int64_t count) {
-    return fmt::format("{:.2f}%", 100 * share_of(count, validation.samples));
+    return fmt::format("{:.2f}%", 100 * quotient(count, validation.samples));
   };
   if (const auto& same = validation.agreement) {
     table.add({"Same class as float", "", percent(same->reference), percent(same->device)});
@@ -89,15 +85,9 @@ std::string verdict_text(const Validation& validation) {
 }
 
 nlohmann::ordered_json correct_json(const Correct& correct, int64_t samples) {
-  return {{"float", share_of(correct.in_float, samples)},
-          {"reference", share_of(correct.reference, samples)},
-          {"device", share_of(correct.device, samples)}};
-}
-
-int64_t program_cycles(const Program& program) {
-  double cycles = 0;
-  for (const auto& choice : program.choices) cycles += choice ? choice->kernel.cycles : 0;
-  return std::llround(cycles);
+  return {{"float", quotient(correct.in_float, samples)},
+          {"reference", quotient(correct.reference, samples)},
+          {"device", quotient(correct.device, samples)}};
 }
 
 }  // namespace
@@ -133,7 +123,7 @@ std::string validation_json(const Validation& validation, const std::string& tar
                               {"type", to_string(layer.dtype)},
                               {"own_sqnr_db", layer.own.decibels()},
                               {"accumulated_sqnr_db", layer.accumulated.decibels()},
-                              {"clipped", share_of(layer.clipped, layer.values)}});
+                              {"clipped", quotient(layer.clipped, layer.values)}});
   }
   return root.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
 }
@@ -150,14 +140,14 @@ std::string describe_widening(const Compilation& compilation, const CompileOptio
   const Program before = lower_graph(std::move(graph), options);
   const auto change = [](int64_t from, int64_t to) {
     return fmt::format("{} to {} ({:+.0f}%)", with_commas(from), with_commas(to),
-                       100 * share_of(to - from, from));
+                       100 * quotient(to - from, from));
   };
   return fmt::format(
       "--min-sqnr: from {:.1f} to {:.1f} dB on calibration samples, with 16 bits in {}.\n"
       "Estimated cycles go from {}, and bytes of RAM from {}.\n",
       widening->sqnr_before, widening->sqnr,
       printable(fmt::format("{}", fmt::join(widening->layers, ", "))),
-      change(program_cycles(before), program_cycles(compilation.program)),
+      change(estimated_cycles(before), estimated_cycles(compilation.program)),
       change(before.plan.arena_bytes, compilation.program.plan.arena_bytes));
 }
 

@@ -4,6 +4,7 @@
 
 #include "compiler/emit/files.h"
 #include "compiler/emit/text.h"
+#include "compiler/ir/spelling.h"
 
 namespace thimble {
 namespace {

@@ -6,6 +6,7 @@
 #include "compiler/emit/files.h"
 #include "compiler/emit/loops.h"
 #include "compiler/emit/text.h"
+#include "compiler/ir/spelling.h"
 
 namespace thimble {
 namespace {

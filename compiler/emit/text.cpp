@@ -4,43 +4,27 @@
 #include <cmath>
 
 #include "compiler/ir/error.h"
+#include "compiler/ir/spelling.h"
 #include "compiler/ir/version.h"
 
 namespace thimble {
-namespace {
-
-// Not <cctype>'s, which follow the locale of a host program.
-bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
-bool is_letter(char c) { return is_lower(c) || (c >= 'A' && c <= 'Z'); }
-bool is_letter_or_digit(char c) { return is_letter(c) || (c >= '0' && c <= '9'); }
-
-}  // namespace
 
 void check_model_name(std::string_view name) {
   constexpr size_t kLongestName = 64;
-  if (name.empty() || name.size() > kLongestName || !is_letter(name[0]) ||
+  if (name.empty() || name.size() > kLongestName || name.find_first_of("_0123456789") == 0 ||
       identifier(name) != name) {
     user_error(
         "--name '{}' is no C identifier: begin with a letter, and use at most {} letters, digits "
         "and underscores",
         name, kLongestName);
   }
-  // NAME.h lies on the include path, where it would hide these from the kernels.
-  if (name == "stdint" || name == "stddef") {
+  // NAME.h lies on the include path. glibc's own headers include <features.h>.
+  constexpr std::string_view kLibraryHeaders =
+      " assert complex ctype errno features fenv float inttypes limits locale math setjmp signal"
+      " stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib string threads time wchar ";
+  if (kLibraryHeaders.find(fmt::format(" {} ", name)) != std::string_view::npos) {
     user_error("--name '{0}' would hide the C library's {0}.h; choose another", name);
   }
-}
-
-std::string identifier(std::string_view text) {
-  std::string result(text);
-  std::ranges::replace_if(result, [](char c) { return !is_letter_or_digit(c); }, '_');
-  return result;
-}
-
-std::string upper_case(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = is_lower(c) ? static_cast<char>(c - 'a' + 'A') : c;
-  return result;
 }
 
 std::string comment_text(std::string_view text) {

@@ -10,10 +10,6 @@ namespace thimble {
 // Refuses a --name that cannot prefix C identifiers and file names.
 void check_model_name(std::string_view name);
 
-// Every character that is not a letter or digit becomes '_'.
-std::string identifier(std::string_view text);
-std::string upper_case(std::string_view text);
-
 // Printable ASCII that can neither end a // comment nor continue it on the next line.
 std::string comment_text(std::string_view text);
 

@@ -1,5 +1,7 @@
 #include "compiler/memory/access.h"
 
+#include <algorithm>
+
 namespace thimble {
 
 int64_t overlap_lead(const Access& access, TensorId input) {

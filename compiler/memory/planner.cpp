@@ -195,7 +195,8 @@ class StreamSearch {
   std::vector<Candidate> candidates_;  // by first task
 };
 
-[[noreturn]] void refuse_limit(const Graph& graph, int64_t limit, const Plan& smallest) {
+[[noreturn]] void refuse_limit(const MemoryProblem& problem, int64_t limit, const Plan& smallest) {
+  const Graph& graph = problem.graph;
   std::string cause = "the model's inputs, outputs and state";
   int64_t peak = 0;
   for (const Moment& moment : smallest.moments) {
@@ -204,10 +205,18 @@ class StreamSearch {
     cause = fmt::format("layer '{}' ({})", graph.nodes[*moment.node].name,
                         graph.nodes[*moment.node].op->name());
   }
+  const bool has_planar_image =
+      graph.channels_first && std::ranges::any_of(graph.inputs, [&](const Port& port) {
+        const Shape& shape = graph[port.tensor].type.shape;
+        return port.order.empty() && shape.size() == 4 && shape[1] > 1;
+      });
   user_error(
       "the model does not fit in {0} bytes of RAM. The smallest arena for it is {1} bytes, set by "
-      "{2}. Give --ram {1} or more, or keep the inputs in buffers of your own with --external-io",
-      limit, smallest.arena_bytes, cause);
+      "{2}. Give --ram {1} or more{3}{4}",
+      limit, smallest.arena_bytes, cause, has_planar_image ? ", or try --io-layout nhwc" : "",
+      problem.options.external_io
+          ? ""
+          : ", or keep the inputs in buffers of your own with --external-io");
 }
 
 }  // namespace
@@ -229,7 +238,7 @@ Plan plan_memory(const MemoryProblem& problem) {
         options.smallest_arena ? std::nullopt : search.fastest_within(limit);
     plan = fitting ? std::move(*fitting) : search.smallest();
   }
-  if (plan.arena_bytes > limit) refuse_limit(problem.graph, limit, plan);
+  if (plan.arena_bytes > limit) refuse_limit(problem, limit, plan);
   return plan;
 }
 

@@ -5,7 +5,6 @@
 // needed. When a line buffer's oldest rows are done with, the rest slide to its start. That copy
 // costs a few percent, and in return every kernel sees plain contiguous rows.
 
-#include <optional>
 #include <vector>
 
 #include "compiler/memory/tasks.h"

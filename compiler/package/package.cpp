@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "compiler/emit/text.h"
+#include "compiler/ir/spelling.h"
 
 namespace thimble {
 namespace {

@@ -82,6 +82,10 @@ ReportJson describe_memory(const Plan& plan) {
 
 }  // namespace
 
+int64_t estimated_cycles(const Program& program) {
+  return std::llround(program.plan.extra_cycles + kernel_cycles(program.choices));
+}
+
 std::string report_json(const Program& program) {
   const Graph& graph = program.graph;
   const Plan& plan = program.plan;
@@ -91,7 +95,6 @@ std::string report_json(const Program& program) {
   int64_t macs = 0;
   int64_t float_ops = 0;
   int64_t stack = 0;
-  double cycles = plan.extra_cycles;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     const std::optional<Choice>& choice = program.choices[index];
@@ -101,7 +104,6 @@ std::string report_json(const Program& program) {
     macs += graph.macs(node);
     float_ops += graph.runs_in_float(node) && node.op->name() != "convert" ? 1 : 0;
     stack = std::max(stack, stack_bound(choice->kernel));
-    cycles += choice->kernel.cycles;
   }
   for (const Moment& moment : plan.moments) {
     if (!moment.node) continue;
@@ -122,7 +124,7 @@ std::string report_json(const Program& program) {
       {"weight_bytes", weight_bytes},
       {"macs", macs},
       {"float_ops", float_ops},
-      {"estimated_cycles", std::llround(cycles)},
+      {"estimated_cycles", estimated_cycles(program)},
       {"inputs", describe_buffers(graph.buffers(graph.inputs))},
       {"outputs", describe_buffers(graph.buffers(graph.outputs))},
       {"layers", layers},

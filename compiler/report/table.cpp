@@ -59,6 +59,10 @@ std::string with_commas(int64_t number) {
   return text;
 }
 
+double quotient(int64_t a, int64_t b) {
+  return b == 0 ? 0 : static_cast<double>(a) / static_cast<double>(b);
+}
+
 std::string printable(std::string_view text, bool keep_newlines) {
   std::string result(text);
   for (char& byte : result) {

@@ -23,6 +23,9 @@ class Table {
 // "1,234,567"
 std::string with_commas(int64_t number);
 
+// 0 if `b` is.
+double quotient(int64_t a, int64_t b);
+
 // Control characters become '?', so that a name from a model file cannot steer the terminal.
 std::string printable(std::string_view text, bool keep_newlines = false);
 

@@ -74,6 +74,8 @@ class Samples:
     def __init__(self, data: Data, limit: int | None = None) -> None:
         if limit is not None and limit < 1:
             raise Error(f"max_samples is {limit}; it must be at least 1")
+        if limit is not None and is_path(data):
+            raise Error(f"max_samples does not apply to a path; load {data} and give its samples")
         self._data = data
         self._limit = limit
         self._arrays: list[_Array] | None = None

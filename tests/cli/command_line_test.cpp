@@ -118,6 +118,7 @@ TEST_F(CommandLine, ARefusalIsStatusOneAndWritesNothing) {
   expect(1, {"compile", kDigitsModel, "-o", folder_, "--target", "host"}, "--calib");
   expect(1, {"inspect", "no such.pt2"}, "no such.pt2");
   expect(1, compiling("host", {"--name", "my-model"}), "no C identifier");
+  expect(1, compiling("host", {"--name", "features"}), "would hide the C library's features.h");
   expect(1, running(), "no report.json");
   EXPECT_FALSE(fs::exists(folder_));
   EXPECT_FALSE(fs::exists(output_));
@@ -143,13 +144,15 @@ TEST_F(CommandLine, RunsWhatItCompiled) {
   EXPECT_EQ(expected.shape(), (Shape{4, 1, 10}));
   EXPECT_THAT(expect(0, compiling("cortex-m4", {"--name", "board"})).out,
               AllOf(HasSubstr("classifier"), HasSubstr("108,864"), HasSubstr("all in integers")));
-  write_file(folder_ / "main.c", "#error the user's own");
+  for (const char* mine : {"main.c", "board_test.c"}) write_file(folder_ / mine, "#error mine");
   expect(0, running({"--raw", "--interrupts"}));
   EXPECT_EQ(read_arrays(output_).at(0).array, expected);
 
   expect(0, compiling("host", {"--fast-ram", "1K", "--separate-state", "--external-io"}));
   EXPECT_FALSE(fs::exists(folder_ / "board.cpp"));
-  expect(0, running({"--cflags=-O0 -Wall -Wextra -Werror"}));
+  EXPECT_TRUE(fs::exists(folder_ / "board_test.c"));
+  expect(0, running({"--cc", "clang", "--cflags=-O0 -Wall -Wextra -Werror", "--interrupts"}),
+         "do nothing for the target host");
   const auto port = nlohmann::json::parse(read_file(folder_ / "report.json"))["outputs"][0];
   const Quantization quantization = Quantization::per_tensor(port["scale"], port["zero_point"]);
   EXPECT_EQ(read_arrays(output_).at(0).array,
@@ -187,6 +190,12 @@ TEST_F(CommandLine, AFullDiskLeavesTheFolderWhole) {
   EXPECT_EQ(ended.status, 1);
   EXPECT_THAT(ended.error, AllOf(HasSubstr("cannot write"), Not(HasSubstr("internal"))));
   EXPECT_EQ(contents_of(folder_), before);
+}
+
+TEST_F(CommandLine, AResultThatCannotBePrintedIsAFailure) {
+  const Ended ended = finish(start({"inspect", kDigitsModel}, 200));
+  EXPECT_EQ(ended.status, 1);
+  EXPECT_THAT(ended.error, HasSubstr("cannot write to standard output"));
 }
 
 TEST_F(CommandLine, NamesAMissingToolOrADamagedFolder) {

@@ -17,6 +17,10 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
+std::string list_of(const std::string& names) {
+  return "# Thimble wrote these files, and may replace or delete them.\n" + names;
+}
+
 TEST(OutputFolder, DeletesStaleFilesAndKeepsTheUsers) {
   const TemporaryFolder folder;
   write_output_folder(folder.path(), {{"a.h", "1"}, {"old/deep/b.h", "2"}, {"shared/c.h", "3"}});
@@ -25,7 +29,7 @@ TEST(OutputFolder, DeletesStaleFilesAndKeepsTheUsers) {
   write_output_folder(folder.path(), {{"a.h", "4"}, {"new/d.h", "5"}});
   EXPECT_EQ(contents_of(folder.path()),
             (Files{{"a.h", "4"},
-                   {kFileListName, "a.h\ngenerated_files.txt\nnew/d.h\n"},
+                   {kFileListName, list_of("a.h\ngenerated_files.txt\nnew/d.h\n")},
                    {"main.c", "mine"},
                    {"new/d.h", "5"},
                    {"shared/notes", "mine too"}}));
@@ -48,12 +52,23 @@ TEST(OutputFolder, RefusesToReplaceTheUsersFile) {
   }
 }
 
+TEST(OutputFolder, AnotherToolsListIsNotOurs) {
+  const TemporaryFolder folder;
+  write_file(folder / "main.c", "mine");
+  write_file(folder / kFileListName, "first.c\ngenerated_files.txt\nmain.c\n");
+  const Files before = contents_of(folder.path());
+  EXPECT_THAT([&] { write_output_folder(folder.path(), {{"a.h", "1"}}); },
+              ThrowsMessage<UserError>(HasSubstr("generated_files.txt is in the way")));
+  EXPECT_EQ(contents_of(folder.path()), before);
+}
+
 TEST(OutputFolder, AnEditedListReachesNothingOutside) {
   const TemporaryFolder root;
   write_file(root / "elsewhere/precious", "mine");
   write_file(root / "out" / kFileListName,
-             fmt::format("../elsewhere/precious\n{}\nlink/precious\n..\n.\n\ngenerated_files.txt\n",
-                         (root / "elsewhere/precious").string()));
+             list_of(fmt::format(
+                 "../elsewhere/precious\n{}\nlink/precious\n..\n.\n\ngenerated_files.txt\n",
+                 (root / "elsewhere/precious").string())));
   std::filesystem::create_directory_symlink(root / "elsewhere", root / "out/link");
   write_output_folder(root / "out", {{"a.h", "1"}});
   EXPECT_EQ(read_file(root / "elsewhere/precious"), "mine");
@@ -65,7 +80,7 @@ TEST(OutputFolder, MayBeALinkOrEndInASlash) {
   std::filesystem::create_directory_symlink(root / "new/real", root / "link");
   write_output_folder(root / "link", {{"sub/b.h", "2"}});
   EXPECT_EQ(contents_of(root / "new/real"),
-            (Files{{kFileListName, "generated_files.txt\nsub/b.h\n"}, {"sub/b.h", "2"}}));
+            (Files{{kFileListName, list_of("generated_files.txt\nsub/b.h\n")}, {"sub/b.h", "2"}}));
 }
 
 TEST(OutputFolder, IsWholeAfterAKillAtAnyMoment) {

@@ -136,6 +136,8 @@ def test_errors_are_exceptions(compiled):
         digits(self_test="no")
     with pytest.raises(TypeError, match="'rom'"):
         digits(rom=1)
+    with pytest.raises(api.Error, match="max_samples does not apply to a path"):
+        digits(DIGITS / "test.npy", max_samples=4)
     with pytest.raises(api.Error, match="no samples"):
         digits(calibration=[])
     with pytest.raises(api.Error, match="example_inputs"):

@@ -5,6 +5,9 @@
 namespace thimble::testing {
 namespace {
 
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
 constexpr RowWindow kThreeRows{3, 1, 1};
 
 TEST(Planner, AnElementwiseLayerWorksInPlace) {
@@ -92,9 +95,19 @@ TEST(Planner, ARefusalNamesTheLayerAndALimitThatWorks) {
     sketch.plan({.arena_limit = 1000});
     FAIL();
   } catch (const UserError& error) {
-    EXPECT_THAT(error.what(), ::testing::HasSubstr("is 4400 bytes, set by layer 'layer2'"));
+    EXPECT_THAT(error.what(), HasSubstr("is 4400 bytes, set by layer 'layer2'"));
   }
   EXPECT_EQ(sketch.plan({.arena_limit = 4400}).arena_bytes, 4400);
+}
+
+TEST(Planner, ARefusalDoesNotAdviseWhatWasAlreadyGiven) {
+  Sketch sketch;
+  sketch.output(sketch.dense({sketch.dense({sketch.input(1, 8)}, 1, 400)}, 1, 8));
+  const auto refusal = [&](bool external_io) {
+    return [=] { sketch.plan({.arena_limit = 100, .external_io = external_io}); };
+  };
+  EXPECT_THAT(refusal(false), ThrowsMessage<UserError>(HasSubstr("--external-io")));
+  EXPECT_THAT(refusal(true), ThrowsMessage<UserError>(::testing::EndsWith("--ram 400 or more")));
 }
 
 TEST(Planner, TheHottestBuffersGoToTheFastRegion) {

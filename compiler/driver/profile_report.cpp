@@ -1,4 +1,4 @@
-#include "compiler/report/profile_report.h"
+#include "compiler/driver/profile_report.h"
 
 #include <nlohmann/json.hpp>
 
@@ -8,11 +8,7 @@
 namespace thimble {
 namespace {
 
-double quotient(int64_t a, int64_t b) {
-  return b == 0 ? 0 : static_cast<double>(a) / static_cast<double>(b);
-}
-
-int64_t total_macs(const Profile& profile) {
+int64_t profiled_macs(const Profile& profile) {
   int64_t macs = 0;
   for (const FolderInfo::Layer& layer : profile.info.layers) macs += layer.macs;
   return macs;
@@ -40,7 +36,7 @@ std::string profile_table(const Profile& profile) {
     between = {between.instructions - effort.instructions, between.cycles - effort.cycles};
   }
   add({"(between layers)"}, between);
-  add({.name = "total", .macs = total_macs(profile)}, profile.total);
+  add({.name = "total", .macs = profiled_macs(profile)}, profile.total);
   return fmt::format(
       "{}\n{}: {} bytes of code, {} of constants, {} of stack. The peak is {} a cycle.\n"
       "Instructions are exact. Cycles are an estimate, for memory without wait states.\n",
@@ -65,7 +61,7 @@ std::string profile_json(const Profile& profile) {
                          {"code_bytes", profile.code_bytes},
                          {"constant_bytes", profile.constant_bytes},
                          {"stack_bytes", profile.stack_bytes}},
-                        total_macs(profile), profile.total);
+                        profiled_macs(profile), profile.total);
   Json& layers = result["layers"] = Json::array();
   for (size_t i = 0; i < profile.layers.size(); ++i) {
     const auto& [name, op, kernel, macs] = profile.info.layers[i];

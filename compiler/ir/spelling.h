@@ -1,0 +1,14 @@
+#pragma once
+
+// In ASCII, whatever the locale of a host program.
+
+#include <string>
+#include <string_view>
+
+namespace thimble {
+
+// Every character that is not a letter or digit becomes '_'.
+std::string identifier(std::string_view text);
+std::string upper_case(std::string_view text);
+
+}  // namespace thimble
