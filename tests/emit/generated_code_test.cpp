@@ -4,6 +4,7 @@
 
 #include <array>
 #include <sstream>
+#include <utility>
 
 #include "compiler/driver/compile.h"
 #include "compiler/emit/loops.h"
@@ -20,6 +21,8 @@ namespace thimble::testing {
 namespace {
 
 using ::testing::HasSubstr;
+
+constexpr std::array kCores{"cortex-m0plus", "cortex-m4", "cortex-m55"};
 
 // A wide and a narrow convolution, whose result is added to a state.
 Compilation compile_example(CompileOptions options, const std::string& names = "x") {
@@ -45,7 +48,8 @@ Compilation compile_example(CompileOptions options, const std::string& names = "
   return compile(graph, options);
 }
 
-void expect_reference_bytes(const Program& program) {
+// On three consecutive steps. `files` are the program's, perhaps edited.
+void expect_reference_bytes(const Program& program, const Files& files, bool interrupts = false) {
   Random random(9);
   Interpreter reference(program.graph);
   std::vector<Sample> inputs;
@@ -54,7 +58,16 @@ void expect_reference_bytes(const Program& program) {
     inputs.push_back({random.array(program.graph[program.graph.inputs[0].tensor].type)});
     expected.push_back(reference.run(inputs.back()));
   }
-  EXPECT_TRUE(run_program(program, inputs) == expected);
+  const FolderInfo info{program.options.name, std::string(program.target.name),
+                        program.graph.buffers(program.graph.inputs),
+                        program.graph.buffers(program.graph.outputs)};
+  const SimulatorOptions options{.flags = {"-O2", "-Wall", "-Wextra", "-Werror"},
+                                 .interrupts = interrupts};
+  EXPECT_TRUE(simulate(TestFolder(files).path(), info, inputs, options) == expected) << info.target;
+}
+
+void expect_reference_bytes(const Program& program) {
+  expect_reference_bytes(program, emit_sources(program));
 }
 
 Outcome run_in(const TestFolder& folder, Words words) {
@@ -101,7 +114,7 @@ TEST(GeneratedCode, TheSelfTestNoticesWrongWeights) {
   EXPECT_EQ(output_of(emit_sources(compilation.program), body), "1");
 }
 
-TEST(GeneratedCode, ARunInOneArenaCanInterruptARunInAnother) {
+TEST(GeneratedCode, TheLayerHookCanRunTheModelInAnotherArena) {
   const std::string hook = kArenas + std::string(R"(
       static int interrupting, interruptions;
       void model_layer_hook(int layer, int finished) {
@@ -127,6 +140,83 @@ TEST(GeneratedCode, ARunInOneArenaCanInterruptARunInAnother) {
             "0 1");
 }
 
+// Wraps model_run, so that SysTick's handler runs the model in a second arena, at ever longer
+// intervals. It fails if one of those runs differs from an undisturbed one, or if there were few.
+constexpr const char* kPreemptingWrapper = R"(
+#include "model.h"
+#define model_run generated_run
+#include "generated.cpp.h"
+#undef model_run
+
+alignas(MODEL_ARENA_ALIGN) static char second[MODEL_ARENA_SIZE];
+static uint32_t undisturbed, ticks, next_run;
+static volatile int right_runs, wrong_runs;
+
+static uint32_t checksum_of_a_run() {
+  model_init(second);
+  for (int i = 0; i < MODEL_INPUT_0_COUNT; ++i) model_input_x(second)[i] = int8_t(i * 37);
+  generated_run(second);
+  uint32_t sum = 0;
+  for (int i = 0; i < MODEL_OUTPUT_0_COUNT; ++i) sum = sum * 31 + model_output_x(second)[i];
+  return sum;
+}
+
+static void on_tick() {
+  if (++ticks < next_run) return;
+  next_run = ticks + ticks / 2 + 3;
+  ++(checksum_of_a_run() == undisturbed ? right_runs : wrong_runs);
+}
+
+int model_run(void* arena) {
+  undisturbed = checksum_of_a_run();
+  ticks = next_run = right_runs = 0;
+  using Handler = void (*)();
+  alignas(512) static volatile Handler vectors[16];
+  auto& vtor = *reinterpret_cast<volatile uintptr_t*>(0xE000ED08);
+  const uintptr_t boards = vtor;
+  vectors[3] = reinterpret_cast<const Handler*>(boards)[3];
+  vectors[15] = on_tick;
+  __asm volatile("" ::: "memory");
+  vtor = reinterpret_cast<uintptr_t>(vectors);
+  generated_run(arena);
+  vtor = boards;
+  return wrong_runs > 0 || right_runs < 5;
+})";
+
+TEST(GeneratedCode, AnInterruptCanRunTheModelInAnotherArena) {
+  for (const char* target : kCores) {
+    const Program program = compile_example({.target = target}).program;
+    Files files = emit_sources(program);
+    files["generated.cpp.h"] = std::exchange(files["model.cpp"], kPreemptingWrapper);
+    expect_reference_bytes(program, files, true);
+  }
+}
+
+// The oracle is the same model with its buffers in the arena.
+TEST(GeneratedCode, TheCallersBuffersCanTakeTurnsAndStayIntact) {
+  const std::string frames = kArenas + std::string(R"((void)b;
+      static union { int32_t alignment; int8_t at[MODEL_INPUT_0_COUNT]; } in[2], out[2];
+      for (int i = 0; i < 2 * MODEL_INPUT_0_COUNT; ++i) in[i % 2].at[i / 2] = (int8_t)(i * 37);
+      )");
+  const auto printed = [&](bool external_io, const std::string& start, const std::string& step) {
+    const CompileOptions options{.target = "host", .memory = {.external_io = external_io}};
+    return output_of(emit_sources(compile_example(options).program),
+                     frames + start + "for (int turn = 0; turn < 4; ++turn) {" + step + R"(
+        for (int i = 0; i < MODEL_INPUT_0_COUNT; ++i) {
+          printf("%d %d ", in[turn % 2].at[i], out[turn % 2].at[i]);
+        }
+      })");
+  };
+  EXPECT_EQ(printed(true, "model_memory memory = {.arena = a}; model_init_in(&memory);", R"(
+                memory.inputs[0] = &in[turn % 2];
+                memory.outputs[0] = &out[turn % 2];
+                model_run_in(&memory);)"),
+            printed(false, "model_init(a);", R"(
+                memcpy(model_input(a, 0), &in[turn % 2], MODEL_INPUT_0_BYTES);
+                model_run(a);
+                memcpy(&out[turn % 2], model_output(a, 0), MODEL_OUTPUT_0_BYTES);)"));
+}
+
 TEST(GeneratedCode, EveryPlacementOfMemoryGivesTheSameBytes) {
   for (const MemoryOptions& memory :
        {MemoryOptions{.smallest_arena = true}, MemoryOptions{.fast_bytes = 3000},
@@ -138,43 +228,65 @@ TEST(GeneratedCode, EveryPlacementOfMemoryGivesTheSameBytes) {
 TEST(GeneratedCode, NamesFromTheModelStayText) {
   const std::string names = "a */ b\n#error c \"{}\" \xff ?\?/\\";
   expect_reference_bytes(compile_example({.target = "host"}, names).program);
-  for (const char* name : {"", "2x", "a-b", "a b", "../a", "_a", "stdint"})
+  for (const char* name : {"", "2x", "a-b", "a b", "../a", "_a", "stdint", "time", "\u00e9"})
     EXPECT_THROW(check_model_name(name), UserError) << name;
 }
 
+// What the preprocessor says of each source file, given these flags.
+std::vector<std::string> complaints(const CompileOptions& options, const Words& flags) {
+  const TestFolder folder(emit_sources(compile_example(options).program));
+  std::vector<std::string> texts;
+  for (const char* source : {"model.cpp", "model_kernels.S"}) {
+    if (!std::filesystem::exists(folder / source)) continue;
+    Words command{"arm-none-eabi-gcc", "-E", "-o", "preprocessed", source};
+    command.insert(command.end(), flags.begin(), flags.end());
+    texts.push_back(run_in(folder, command).output);
+  }
+  return texts;
+}
+
 TEST(GeneratedCode, ABuildForTheWrongCoreNamesTheFlag) {
-  const auto complaint = [](const CompileOptions& options, const std::string& cpu) {
-    const TestFolder folder(emit_sources(compile_example(options).program));
-    return run_in(folder,
-                  {"arm-none-eabi-gcc", "-E", "-mcpu=" + cpu,
-                   cpu == "cortex-m55" ? "-mfloat-abi=hard" : "-mfloat-abi=soft", "model_build.h"})
-        .output;
+  const auto both_say = [](const std::string& text) {
+    const auto error = ::testing::AllOf(HasSubstr("#error"), HasSubstr(text));
+    return ::testing::ElementsAre(error, error);
   };
-  EXPECT_THAT(complaint({.target = "cortex-m55"}, "cortex-m4"),
-              HasSubstr("needs Helium: build it with -mcpu=cortex-m55"));
-  EXPECT_THAT(complaint({.target = "cortex-m4"}, "cortex-m3"), HasSubstr("-mcpu=cortex-m4"));
-  EXPECT_THAT(complaint({.target = "cortex-m4"}, "cortex-m55"), ::testing::Not(HasSubstr("error")));
-  EXPECT_THAT(complaint({.target = "cortex-m4", .kernels = KernelLibrary::CmsisNn}, "cortex-m55"),
+  for (const Words& flags :
+       {Words{"-mcpu=cortex-m4", "-mfloat-abi=hard"}, Words{"-mcpu=cortex-m55", "-mfloat-abi=soft"},
+        Words{"-mcpu=cortex-m55+nomve", "-mfloat-abi=hard"}}) {
+    EXPECT_THAT(complaints({.target = "cortex-m55"}, flags),
+                both_say("needs Helium: build it with -mcpu=cortex-m55 and -mfloat-abi=hard"));
+  }
+  const CompileOptions m4{.target = "cortex-m4"};
+  EXPECT_THAT(complaints(m4, {"-mcpu=cortex-m3"}), both_say("-mcpu=cortex-m4"));
+  EXPECT_THAT(complaints(m4, {"-mcpu=cortex-m4", "-mbig-endian"}), both_say("-mlittle-endian"));
+  EXPECT_THAT(complaints({.target = "cortex-m0"}, {}), both_say("-mcpu=cortex-m0"));
+
+  const Words m55{"-mcpu=cortex-m55", "-mfloat-abi=hard"};
+  EXPECT_THAT(complaints(m4, m55), ::testing::ElementsAre("", ""));
+  EXPECT_THAT(complaints({.target = "cortex-m4", .kernels = KernelLibrary::CmsisNn}, m55).at(0),
               HasSubstr("CMSIS-NN as built for cortex-m4"));
 }
 
 TEST(GeneratedCode, AllOfItLiesInNamedSectionsAndNoneInRam) {
-  const TestFolder folder(emit_sources(compile_example({.target = "cortex-m4"}).program));
-  ASSERT_TRUE(run_in(folder, {"arm-none-eabi-gcc", "-O2", "-mcpu=cortex-m4", "-fno-exceptions",
-                              "-c", "model.cpp"})
-                  .succeeded);
-  std::istringstream lines(run_in(folder, {"arm-none-eabi-size", "-A", "model.o"}).output);
-  int named = 0;
-  for (std::string line; std::getline(lines, line);) {
-    std::string section;
-    int64_t bytes = 0;
-    std::istringstream(line) >> section >> bytes;
-    if (bytes == 0 || section == "Total" || section == ".comment" || section == ".ARM.attributes")
-      continue;
-    EXPECT_THAT(section, ::testing::MatchesRegex(R"(\.(text|rodata)\.thimble\.model\..*)"));
-    ++named;
+  for (const std::string target : kCores) {
+    const TestFolder folder(emit_sources(compile_example({.target = target}).program));
+    const char* abi = target == "cortex-m55" ? "-mfloat-abi=hard" : "-mfloat-abi=soft";
+    ASSERT_TRUE(run_in(folder, {"arm-none-eabi-gcc", "-O2", "-mcpu=" + target, abi, "-r",
+                                "-fno-exceptions", "model.cpp", "model_kernels.S", "-o", "model.o"})
+                    .succeeded);
+    std::istringstream lines(run_in(folder, {"arm-none-eabi-size", "-A", "model.o"}).output);
+    int named = 0;
+    for (std::string line; std::getline(lines, line);) {
+      std::string section;
+      int64_t bytes = 0;
+      std::istringstream(line) >> section >> bytes;
+      if (bytes == 0 || section == "Total" || section == ".comment" || section == ".ARM.attributes")
+        continue;
+      EXPECT_THAT(section, ::testing::MatchesRegex(R"(\.(text|rodata)\.thimble\.model\..*)"));
+      ++named;
+    }
+    EXPECT_GT(named, 6) << target;
   }
-  EXPECT_GT(named, 6);
 }
 
 TEST(GeneratedCode, EqualInputsGiveEqualFiles) {

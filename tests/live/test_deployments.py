@@ -60,11 +60,13 @@ def test_awkward_layers_are_right_on_every_core(thimble):
             "grouped_without_bias": (nn.Conv2d(4, 6, 3, groups=2, bias=False), "image"),
             "wide_depthwise": (nn.Conv2d(128, 128, 3, groups=128, bias=False), "wide"),
             "oblong_kernel": (nn.Sequential(*oblong), "image"),
+            "one_row_with_a_long_stride": (nn.Conv2d(4, 4, (1, 5), (1, 4), (0, 2)), "rows"),
+            "transposed_with_gaps": (nn.ConvTranspose2d(4, 4, 1, (1, 2)), "rows"),
             "sensor": (nn.Sequential(*sensor), "signal"),
         }
     )
     shapes = {"features": (1, 64), "image": (1, 4, 8, 8), "wide": (1, 128, 4, 4)}
-    shapes["signal"] = (1, 3, 128)
+    shapes |= {"signal": (1, 3, 128), "rows": (2, 4, 1, 9)}
     exported(thimble, cases, *(shapes[name] for name in cases.inputs)).check_integer(targets=CORES)
 
 
@@ -95,6 +97,8 @@ def test_every_spelling_of_an_activation_gives_the_same_layers(thimble):
 def test_a_wide_first_layer_fits_a_budget_below_its_own_output(thimble):
     layers = nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 32, 3, 2, 1, groups=32)
     model = exported(thimble, nn.Sequential(*layers), (1, 3, 96, 96), count=1)
+    too_little = ("-o", thimble.path(), "--target=host", "--calib", model.data, "--ram", "20K")
+    assert "--io-layout nhwc" in thimble.refusal("compile", model.path, *too_little)
     folder, report = compiled(model, "--ram", "200K")
     assert report["arena_bytes"] <= 200 * 1024 < 96 * 96 * 32
     reference = thimble.evaluate(model.path, model.data, "--calib", model.data)

@@ -48,6 +48,29 @@ def test_a_cmake_project_links_two_models(thimble, tmp_path):
     assert "self-test passed" in printed
 
 
+def test_a_generated_folder_links_into_an_empty_c_project(packaged, tmp_path):
+    project = tmp_path / "mon projet"
+    shutil.copytree(packaged, project / "modèle (1)")
+    (project / "main.c").write_text(
+        """#include "digits.h"
+        static _Alignas(DIGITS_ARENA_ALIGN) char arena[DIGITS_ARENA_SIZE];
+        int main(void) { digits_init(arena); return digits_run(arena); }"""
+    )
+    (project / "CMakeLists.txt").write_text(
+        """cmake_minimum_required(VERSION 3.21)
+        project(Application C)
+        add_subdirectory("modèle (1)")
+        add_executable(application main.c)
+        target_link_libraries(application PRIVATE digits)
+        target_link_options(application PRIVATE -nostdlib -e main)"""
+    )
+    toolchain = REPOSITORY / "examples/firmware/cortex-m55.cmake"
+    build = project / "build"
+    output_of("cmake", "-G", "Ninja", "-S", project, "-B", build, "--toolchain", toolchain)
+    output_of("cmake", "--build", build)
+    assert " T digits_run" in output_of("arm-none-eabi-nm", build / "application")
+
+
 def test_manifests_name_every_source(packaged):
     units = {path.name for path in packaged.iterdir() if path.suffix in (".c", ".cpp", ".S")}
     headers = {str(path.relative_to(packaged)) for path in packaged.rglob("*.h")}
@@ -68,15 +91,8 @@ def test_the_arduino_sketch_compiles(packaged, tmp_path):
                     template <class T> void println(T); } extern Serial;
            unsigned long micros(); void delay(unsigned long);"""
     )
-    flags = [
-        "-fsyntax-only",
-        "-Wall",
-        "-Werror",
-        "-I",
-        packaged,
-        "-include",
-        tmp_path / "Arduino.h",
-    ]
+    flags = ["-fsyntax-only", "-Wall", "-Werror", "-I", packaged]
+    flags += ["-include", tmp_path / "Arduino.h"]
     output_of("arm-none-eabi-g++", *flags, "-xc++", packaged / "examples/RunOnce/RunOnce.ino")
 
 
