@@ -69,6 +69,22 @@ std::optional<double> parse_number(std::string_view cell, char delimiter) {
   return value;
 }
 
+// In a file that has both a point and a comma in its numbers, one of them groups thousands.
+class DecimalSign {
+ public:
+  void check(std::string_view number, int64_t line, const std::filesystem::path& path) {
+    const size_t at = number.find_first_of(".,");
+    if (at == number.npos) return;
+    if (first_.empty()) first_ = number;
+    if (first_.find(number[at]) != first_.npos) return;
+    user_error("line {} of {} has '{}' after '{}'; save it without thousands separators", line,
+               path.string(), number.substr(0, 40), first_.substr(0, 40));
+  }
+
+ private:
+  std::string_view first_;
+};
+
 // By the last line or, since that may have been cut short, by a line of numbers before it.
 size_t column_count(const std::vector<CsvLine>& lines, char delimiter) {
   const size_t last = split_cells(lines.back().text, delimiter).size();
@@ -158,14 +174,15 @@ StoredArray read_csv(const std::filesystem::path& path, const Observer& observer
   if (lines.empty()) user_error("{} has no samples", path.string());
   const char delimiter = delimiter_of(lines.back().text);
   const size_t columns = column_count(lines, delimiter);
+  const bool has_fractions = lines.back().text.find('.') != std::string_view::npos;
 
   std::vector<double> values;
+  DecimalSign decimal_sign;
   size_t first_column = 0;
   for (const auto& [number, line] : lines) {
     const std::vector<std::string_view> cells = split_cells(line, delimiter);
     if (values.empty() && !cells.empty()) {
       const bool has_index = cells.size() == columns && cells[0].empty();
-      const bool has_fractions = lines.back().text.find('.') != std::string_view::npos;
       const bool numbered = counts_columns(cells) && (has_index || has_fractions);
       if (numbered && !has_index) {
         observer.warning(fmt::format("line {} of {} numbers the columns, and is taken as a header",
@@ -188,6 +205,7 @@ StoredArray read_csv(const std::filesystem::path& path, const Observer& observer
             "column if it holds labels or times",
             number, path.string(), cells[i].substr(0, 40), i + 1);
       }
+      decimal_sign.check(cells[i], number, path);
       values.push_back(*value);
     }
   }

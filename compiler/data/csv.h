@@ -7,6 +7,7 @@
 
 #include "compiler/data/npy.h"
 #include "compiler/ir/observer.h"
+#include "compiler/ir/port.h"
 
 namespace thimble {
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/data/stored_array.h"
 #include "compiler/ir/observer.h"
 #include "compiler/ir/port.h"
 
@@ -38,7 +39,6 @@ struct DataOptions {
 // A .npy, .npz or .csv file, or a folder of images.
 DataSource data_from_file(std::filesystem::path path, DataOptions options = {});
 // Arrays whose first axis is the sample. `label` names them in messages.
-struct StoredArray;
 DataSource data_from_arrays(std::vector<StoredArray> arrays, std::string label);
 // Samples that are already as Dataset::at gives them.
 DataSource data_from_samples(std::vector<Sample> samples);

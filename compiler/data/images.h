@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "compiler/data/dataset.h"
-#include "compiler/data/npy.h"
+#include "compiler/data/stored_array.h"
 
 namespace thimble {
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cerrno>
 #include <charconv>
 #include <cmath>
@@ -13,15 +12,13 @@
 #include <cstring>
 #include <memory>
 
-#include "compiler/data/files.h"
 #include "compiler/data/zip.h"
 
 namespace thimble {
 namespace {
 
-constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr int64_t kMaxHeaderBytes = 1 << 16;
-constexpr int64_t kMaxArrayBytes = int64_t{1} << 36;
+constexpr int64_t kMaxArrayElements = int64_t{1} << 36;
 constexpr int64_t kMaxFortranBytes = int64_t{1} << 28;   // such an array is held in memory
 constexpr int64_t kMaxUnpackedBytes = int64_t{1} << 32;  // of a .npz, in temporary files
 constexpr size_t kMaxArrays = 256;
@@ -103,9 +100,9 @@ Shape parse_shape(std::string_view text, const std::string& label) {
     if (extent < 0) user_error("{} has a damaged header", label);
     shape.push_back(extent);
     elements *= static_cast<double>(std::max<int64_t>(extent, 1));
-    if (shape.size() > kMaxRank + 1 || elements > kMaxArrayBytes) {
+    if (shape.size() > kMaxRank + 1 || elements > kMaxArrayElements) {
       user_error("{} is past the limits of {} axes and {} elements", label, kMaxRank + 1,
-                 kMaxArrayBytes);
+                 kMaxArrayElements);
     }
   }
   return shape;
@@ -140,36 +137,6 @@ NpyHeader parse_header(std::string_view start, int64_t size, const std::string& 
   return header;
 }
 
-double half_to_double(uint64_t bits) {
-  const int exponent = static_cast<int>(bits >> 10 & 31);
-  const auto fraction = static_cast<double>(bits & 1023);
-  const double magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
-                           : exponent == 0 ? std::ldexp(fraction, -24)
-                                           : std::ldexp(fraction + 1024, exponent - 25);
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
-double decode_number(const char* bytes, const NpyHeader& header) {
-  const int width = header.type.bytes;
-  uint64_t bits = 0;
-  for (int i = 0; i < width; ++i) {
-    bits = bits << 8 | static_cast<uint8_t>(bytes[header.big_endian ? i : width - 1 - i]);
-  }
-  const int spare = 64 - 8 * width;
-  switch (header.type.kind) {
-    case 'f':
-      return width == 2   ? half_to_double(bits)
-             : width == 4 ? std::bit_cast<float>(static_cast<uint32_t>(bits))
-                          : std::bit_cast<double>(bits);
-    case 'i':
-      return static_cast<double>(static_cast<int64_t>(bits << spare) >> spare);
-    case 'b':
-      return bits != 0 ? 1 : 0;
-    default:
-      return static_cast<double>(bits);
-  }
-}
-
 // Where the element at `index` of C order lies in Fortran order.
 int64_t fortran_index(int64_t index, const Shape& shape) {
   int64_t result = 0;
@@ -195,10 +162,10 @@ StoredArray open_npy(const SharedFile& file, std::string name) {
     const std::string part = header.fortran_order ? "" : bytes_at(first, count);
     std::vector<double> values(count);
     for (int64_t i = 0; i < count; ++i) {
-      values[i] = decode_number(header.fortran_order
-                                    ? &(*whole)[fortran_index(first + i, header.shape) * width]
-                                    : &part[i * width],
-                                header);
+      const char* bytes = header.fortran_order
+                              ? &(*whole)[fortran_index(first + i, header.shape) * width]
+                              : &part[i * width];
+      values[i] = decode_number(bytes, header.type, header.big_endian);
     }
     return values;
   };
@@ -239,25 +206,6 @@ std::vector<StoredArray> open_npz(const std::filesystem::path& path) {
   return arrays;
 }
 
-std::string npy_start(DType dtype, const Shape& shape) {
-  const NumberType type = number_type(dtype);
-  std::string text = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 type.bytes == 1 ? '|' : '<', type.kind, type.bytes,
-                                 fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
-  text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
-  text += '\n';
-  return std::string(kNpyMagic) + '\1' + '\0' + static_cast<char>(text.size() & 255) +
-         static_cast<char>(text.size() >> 8) + text;
-}
-
-std::string_view raw_text(const Array& array) {
-  return {reinterpret_cast<const char*>(array.bytes().data()), array.bytes().size()};
-}
-
-std::string npy_contents(const Array& array) {
-  return npy_start(array.dtype(), array.shape()).append(raw_text(array));
-}
-
 DType holding_type(NumberType type) {
   if (type.kind == 'f') return DType::Float32;
   if (type.kind == 'b') return DType::Bool;
@@ -270,45 +218,10 @@ DType holding_type(NumberType type) {
 
 }  // namespace
 
-std::string NumberType::name() const {
-  if (kind == 'b') return "bool";
-  return fmt::format("{}{}", kind == 'f' ? "float" : kind == 'i' ? "int" : "uint", 8 * bytes);
-}
-
-NumberType number_type(DType dtype) {
-  const char kind = dtype == DType::Float32 ? 'f' : dtype == DType::Bool ? 'b' : 'i';
-  return {kind, static_cast<int>(byte_size(dtype))};
-}
-
-Shape squeezed(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
 std::vector<StoredArray> open_arrays(const std::filesystem::path& path) {
   const SharedFile file(std::fopen(path.c_str(), "rbe"), path.string());
   if (file.read(0, 2) == "PK") return open_npz(path);
   return {open_npy(file, "")};
-}
-
-StoredArray array_in_memory(std::string name, NumberType type, Shape shape, std::string bytes) {
-  THIMBLE_ASSERT(std::ssize(bytes) == element_count(shape) * type.bytes);
-  const auto held = std::make_shared<const std::string>(std::move(bytes));
-  const auto read = [held, header = NpyHeader{type}](int64_t first, int64_t count) {
-    std::vector<double> values(count);
-    for (int64_t i = 0; i < count; ++i) {
-      values[i] = decode_number(&(*held)[(first + i) * header.type.bytes], header);
-    }
-    return values;
-  };
-  return {std::move(name), type, std::move(shape), read};
-}
-
-Array array_of(TensorType type, const std::vector<double>& values) {
-  if (type.is_float()) {
-    return Array::from_floats(type.shape, std::vector<float>(values.begin(), values.end()));
-  }
-  return Array::from_integers(std::move(type), std::vector<int64_t>(values.begin(), values.end()));
 }
 
 std::vector<NamedArray> read_arrays(const std::filesystem::path& path) {
@@ -325,30 +238,6 @@ std::vector<NamedArray> read_arrays(const std::filesystem::path& path) {
     arrays.push_back({stored.name, array_of(type, values)});
   }
   return arrays;
-}
-
-void write_npy(const std::filesystem::path& path, const Array& array) {
-  write_file(path, npy_contents(array));
-}
-
-void write_npz(const std::filesystem::path& path, const std::vector<NamedArray>& arrays) {
-  std::vector<std::pair<std::string, std::string>> members;
-  members.reserve(arrays.size());
-  for (const auto& [name, array] : arrays) members.emplace_back(name + ".npy", npy_contents(array));
-  write_zip(path, members);
-}
-
-void write_samples(const std::filesystem::path& path, const std::string& prefix,
-                   const std::vector<Sample>& samples) {
-  std::vector<std::pair<std::string, std::string>> members;
-  for (size_t i = 0; i < samples.at(0).size(); ++i) {
-    Shape shape = samples[0][i].shape();
-    shape.insert(shape.begin(), std::ssize(samples));
-    std::string contents = npy_start(samples[0][i].dtype(), shape);
-    for (const Sample& sample : samples) contents += raw_text(sample[i]);
-    members.emplace_back(fmt::format("{}{}.npy", prefix, i), std::move(contents));
-  }
-  write_zip(path, members);
 }
 
 }  // namespace thimble

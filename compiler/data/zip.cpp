@@ -13,15 +13,23 @@
 namespace thimble {
 namespace {
 
+// The size of the list of members, from the last record that starts with `signature`.
+template <typename Size>
+Size directory_size(std::string_view ending, std::string_view signature, size_t offset) {
+  const size_t record = ending.rfind(signature);
+  Size size = 0;
+  if (record != ending.npos && record + offset + sizeof size <= ending.size()) {
+    std::memcpy(&size, &ending[record + offset], sizeof size);
+  }
+  return size;
+}
+
 // libzip holds some hundred bytes for each member, so the size of their list is checked first.
 void check_directory(const std::filesystem::path& path, std::string_view ending) {
   constexpr uint32_t kMaxDirectoryBytes = 8 << 20;
-  constexpr size_t kSizeOffset = 12;
-  const size_t record = ending.rfind("PK\5\6");
-  uint32_t size = 0;
-  if (record == ending.npos || record + kSizeOffset + sizeof size > ending.size()) return;
-  std::memcpy(&size, &ending[record + kSizeOffset], sizeof size);
-  if (size > kMaxDirectoryBytes && size != UINT32_MAX) {  // which defers to a Zip64 record
+  uint64_t size = directory_size<uint32_t>(ending, "PK\5\6", 12);
+  if (size == UINT32_MAX) size = directory_size<uint64_t>(ending, "PK\6\6", 40);  // Zip64
+  if (size > kMaxDirectoryBytes) {
     user_error("{} has a list of members past the limit of {} bytes", path.string(),
                kMaxDirectoryBytes);
   }

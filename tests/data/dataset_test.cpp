@@ -193,6 +193,8 @@ TEST_F(Data, CsvThatCannotBeUsed) {
   refuses("1,2,\n4,5,6\n", "line 1 of");
   refuses("1,2,3,walking\n4,5,6,walking\n", "labels or times");
   refuses("1,2,3,0\n4,5,6,1\n", "4 columns, and one sample takes 3");
+  refuses("0.5\t1,234\t3\n", "'1,234' after '0.5'; save it without thousands separators");
+  refuses("0,5;2;3\n1.234;5;6\n", "'1.234' after '0,5'");
   refuses("x,y,z\n", "no rows of numbers");
   refuses("", "no samples");
   refuses(std::string("\xFF\xFE"

@@ -1,10 +1,8 @@
 #include "tests/fuzz/mutators.h"
 
-#define ONNX_API  // its generated header expects this from a configuration header
 #include <flatbuffers/idl.h>
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/util/json_util.h>
-#include <onnx/onnx-ml.pb.h>
 
 #include <array>
 #include <cfloat>
@@ -12,6 +10,7 @@
 
 #include "compiler/data/files.h"
 #include "compiler/data/zip.h"
+#include "compiler/import/onnx/messages.h"
 #include "compiler/ir/error.h"
 #include "tflite/schema_generated.h"
 

@@ -21,6 +21,7 @@ MODELS = {}
 def past_a_limit(words):
     def register(make):
         MODELS[make.__name__] = make, words
+        return make
 
     return register
 
@@ -118,6 +119,12 @@ def pt2_of_countless_members():
     return compressed({f"m/{index:0400}": b"" for index in range(20_000)})
 
 
+@past_a_limit("list of members")
+def pt2_of_countless_members_in_zip64():
+    archive = compressed({f"m/{index:0100}": b"" for index in range(70_000)})
+    return archive[:-10] + struct.pack("<I", 0xFFFFFFFF) + archive[-6:]
+
+
 @past_a_limit("limit of 1000000 objects")
 def pickle_nested_deeply():
     return old_model_with_pickle(b"\x80\x02)" + b"\x85" * (3 * MIB) + b".")
@@ -144,6 +151,17 @@ def onnx_long_range():
 def onnx_many_large_constants():
     sums = " ".join(f"c{i + 1} = Add(c{i}, c{i})" for i in range(1000))
     return onnx_model(f"c0 = ConstantOfShape(s) {sums} y = Add(x, c1000) }}", s=[2048, 2048])
+
+
+@past_a_limit("for a file of its size")
+def onnx_many_large_constants_in_a_file_of_16_mib():
+    return onnx_many_large_constants() + field(6, b" " * (16 * MIB))
+
+
+@past_a_limit("for a file of its size")
+def onnx_constant_that_is_quantized_again_and_again():
+    nodes = " ".join(f"q{i} = QuantizeLinear(c, s)" for i in range(2000))
+    return onnx_model(f"{nodes} y = Relu(x) }}", c=np.ones(MIB // 4, np.float32), s=np.float32(1))
 
 
 @past_a_limit("steps for a file of its size")

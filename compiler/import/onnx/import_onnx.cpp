@@ -21,6 +21,7 @@ const Converters& converters() {
     all.merge(movement_converters());
     all.merge(network_converters());
     all.merge(reduction_converters());
+    all.merge(resize_converters());
     all.merge(sequence_converters());
     all.merge(quantized_converters(all));
     return all;

@@ -132,6 +132,7 @@ Converters elementwise_converters();
 Converters movement_converters();
 Converters network_converters();
 Converters reduction_converters();
+Converters resize_converters();
 Converters sequence_converters();
 // These are spelled with the others.
 Converters quantized_converters(const Converters& real);

@@ -26,7 +26,6 @@ enum class Element : int32_t {  // NOLINT(performance-enum-size): a file may hol
   Bool = 9,
   Float16 = 10,
   Float64 = 11,
-
   BFloat16 = 16,
   UInt4 = 21,
   Int4 = 22,

@@ -167,11 +167,9 @@ TensorId shared_by(Builder& b, TensorId x, int64_t heads) {
 }
 
 TensorId causal_mask(Builder& b, int64_t queries, int64_t keys) {
-  const auto positions = [&](int64_t count) {
-    return source::offsets_of(b, source::filled(b, DType::Bool, {count}, 0));
-  };
   return source::compare(b, Compare::Kind::GreaterEqual,
-                         source::unsqueeze(b, positions(queries), 1), positions(keys));
+                         source::unsqueeze(b, source::counting(b, queries), 1),
+                         source::counting(b, keys));
 }
 
 TensorId attention(Builder& b, Layer& layer) {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstring>
-#include <fstream>
-#include <limits>
+
+#include "compiler/data/files.h"
+#include "compiler/data/stored_array.h"
 
 namespace thimble::source {
 namespace {
@@ -23,15 +23,6 @@ Array converted(DType dtype, const Shape& shape, std::span<const std::byte> byte
     next += sizeof stored;
   }
   return result;
-}
-
-float from_half(uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  float magnitude = std::ldexp(static_cast<float>(fraction + (exponent == 0 ? 0 : 1024)),
-                               std::max(exponent, 1) - 25);
-  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
 Array from_nibbles(const Shape& shape, std::span<const std::byte> bytes, bool is_signed) {
@@ -77,13 +68,9 @@ int64_t file_size(const std::filesystem::path& path) {
   return static_cast<int64_t>(size);
 }
 
-std::vector<std::byte> read_file(const std::filesystem::path& path) {
-  std::vector<std::byte> bytes(source::file_size(path));
-  if (!std::ifstream(path, std::ios::binary)
-           .read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes))) {
-    user_error("cannot read {}", path.string());
-  }
-  return bytes;
+std::string read_file(const std::filesystem::path& path) {
+  source::file_size(path);
+  return thimble::read_file(path);
 }
 
 bool is_float(Encoding encoding) { return encoding <= Encoding::Float64; }

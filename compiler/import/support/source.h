@@ -17,7 +17,7 @@ inline constexpr int64_t kMaxFileBytes = int64_t{256} << 20;
 
 // These refuse a file past the limit before reading it.
 int64_t file_size(const std::filesystem::path& path);
-std::vector<std::byte> read_file(const std::filesystem::path& path);
+std::string read_file(const std::filesystem::path& path);
 
 // How a file stores the elements of a constant, little-endian. 4-bit ones fill the low half first.
 enum class Encoding : uint8_t {

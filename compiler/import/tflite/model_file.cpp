@@ -170,7 +170,7 @@ std::span<const std::byte> ModelFile::data(const schema::Tensor& tensor) const {
       user_error("the file is truncated: the tensor '{}' lies past its end",
                  to_name(tensor.name()));
     }
-    return std::span(bytes_).subspan(buffer.offset(), buffer.size());
+    return std::as_bytes(std::span(bytes_)).subspan(buffer.offset(), buffer.size());
   }
   if (buffer.data() == nullptr) return {};
   return std::as_bytes(std::span(buffer.data()->data(), buffer.data()->size()));

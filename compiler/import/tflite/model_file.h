@@ -50,7 +50,7 @@ class ModelFile {
  private:
   std::span<const std::byte> data(const schema::Tensor& tensor) const;
 
-  std::vector<std::byte> bytes_;
+  std::string bytes_;
 };
 
 }  // namespace thimble::tflite

@@ -41,8 +41,8 @@ void check_computed_size(const Shape& shape, int64_t source_elements) {
 }
 
 Budget::Budget(int64_t file_bytes)
-    : most_bytes_((int64_t{128} << 20) + 32 * file_bytes),
-      most_steps_((int64_t{1} << 26) + 32 * file_bytes) {}
+    : most_bytes_((int64_t{128} << 20) + 8 * file_bytes),
+      most_steps_((int64_t{1} << 26) + 8 * file_bytes) {}
 
 void Budget::charge_operator(size_t operands) {
   ++operators_;
