@@ -212,6 +212,19 @@ def test_input_shape_pins_a_dynamic_extent(thimble):
     assert_same(actual, pinned.micro(data))
 
 
+@pytest.mark.parametrize("shape", [(1, 6), (1, 4, 6)])
+def test_a_product_of_activations_keeps_its_axes_under_a_dynamic_batch(thimble, shape):
+    net = Net("float32")
+    x, weights = net.input(*shape), net.input(5, 6)
+    y = net.like(x, (*shape[:-1], 5))
+    net.stored(y).shapeSignature = [-1, *y.shape[1:]]
+    net.op("FULLY_CONNECTED", [x, weights, None], y, "FullyConnected", keepNumDims=True)
+    net.output(y)
+    data = net.samples()
+    expected = np.stack([a @ b.T for a, b in zip(*data.values(), strict=True)])
+    assert_same(evaluate(thimble, net, data), [expected])
+
+
 def test_all_that_is_unsupported_is_listed(thimble):
     net = Net()
     x = net.input(1, 4, 4, 3)

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/import/support/shaping.h"
+#include "compiler/import/support/shorthand.h"
 #include "compiler/import/tflite/layer.h"
 #include "compiler/ops/binary.h"
 #include "compiler/ops/cast.h"
@@ -92,6 +93,9 @@ void gelu(Layer& layer) {
 void power(Layer& layer) {
   const Array exponent = to_float(layer.constant(1, "exponent"));
   if (exponent.size() != 1) user_error("its exponent must be one number");
+  if (exponent.type().rank() > layer.input_type(0).rank()) {
+    user_error("its exponent {} has more axes than its input", to_string(exponent.shape()));
+  }
   add_function(layer, Function::Pow, exponent.values<float>()[0]);
 }
 
@@ -104,8 +108,7 @@ Converter comparison(Compare::Kind kind) {
 }
 
 void logical_not(Layer& layer) {
-  Builder& b = layer.builder();
-  layer.set_output(b.add(Compare{}, {layer.input(0), b.constant(Array({DType::Bool}))}));
+  layer.set_output(source::logical_not(layer.builder(), layer.input(0)));
 }
 
 void choose(Layer& layer, TensorId condition) {

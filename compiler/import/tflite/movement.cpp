@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "compiler/import/support/shaping.h"
+#include "compiler/import/support/shorthand.h"
 #include "compiler/import/tflite/layer.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/gather.h"
@@ -45,7 +46,7 @@ TensorId squeeze(Builder& b, Layer& layer) {
 }
 
 TensorId expand_dims(Builder& b, Layer& layer) {
-  return source::unsqueeze(b, layer.input(0), {layer.integer(1, "axis")});
+  return source::unsqueeze(b, layer.input(0), static_cast<int>(layer.integer(1, "axis")));
 }
 
 TensorId transpose(Builder& b, Layer& layer) {
@@ -62,9 +63,7 @@ TensorId concatenate(Builder& b, Layer& layer) {
 TensorId pack(Builder& b, Layer& layer) {
   const int axis =
       normalize_axis(layer.options<schema::PackOptions>().axis(), layer.input_type(0).rank() + 1);
-  std::vector<TensorId> parts = layer.inputs_like_output();
-  for (TensorId& part : parts) part = source::unsqueeze(b, part, {axis});
-  return compose::concat(b, parts, axis);
+  return source::stack(b, layer.inputs_like_output(), axis);
 }
 
 // With no sizes, the parts are equal.
@@ -130,7 +129,7 @@ TensorId strided_slice(Builder& b, Layer& layer) {
       const uint32_t later = ((1U << count) - (2U << i)) & ~options.new_axis_mask();
       axis = std::max(axis, b.type(x).rank() - std::popcount(later));
     } else if (has(options.new_axis_mask())) {
-      x = source::unsqueeze(b, x, {axis++});
+      x = source::unsqueeze(b, x, axis++);
     } else {
       const int64_t far = steps[i] < 0 ? INT32_MIN : INT32_MAX;
       const int64_t extent = b.shape(x)[normalize_axis(axis, b.type(x).rank())];

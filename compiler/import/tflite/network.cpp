@@ -1,6 +1,7 @@
 // Convolutions, matrix products, pools and normalizations.
 
 #include "compiler/import/support/shaping.h"
+#include "compiler/import/support/shorthand.h"
 #include "compiler/import/support/weights.h"
 #include "compiler/import/tflite/layer.h"
 #include "compiler/ops/batch_matmul.h"
@@ -89,10 +90,8 @@ void batch_matmul(Layer& layer) {
     // Dynamic-range weights.
     if (layer.output_type().is_float()) x = convert(b, x, {});
     layer.check_arithmetic(x);
-    Permutation order = identity_permutation(b.shape(x).size());
-    if (order.size() < 2) user_error("its operand {} is no matrix", to_string(b.shape(x)));
-    if (transpose) std::swap(order[order.size() - 2], order.back());
-    return b.transpose(x, order);
+    if (b.type(x).rank() < 2) user_error("its operand {} is no matrix", to_string(b.shape(x)));
+    return transpose ? source::swap_axes(b, x, -2, -1) : x;
   };
   const TensorId left = operand(0, options.transpose_a());
   const TensorId right = operand(1, options.transpose_b());
@@ -112,8 +111,17 @@ void fully_connected(Layer& layer) {
     BatchMatmul op;
     op.clamp = to_clamp(options.activation());
     layer.check_arithmetic(layer.input(1));
-    return layer.finish(op, {source::reshape(b, x, {1, -1, matrix[1]}),
-                             b.reshape(layer.input(1), {1, matrix[0], matrix[1]})});
+    layer.check_arithmetic(x);
+    Shape shape = b.shape(x);
+    if (shape.empty() || shape.back() != matrix[1]) {
+      user_error("it cannot multiply {} by the weights {}", to_string(shape), to_string(matrix));
+    }
+    shape.back() = matrix[0];
+    const TensorId y = b.add(op,
+                             {source::reshape(b, x, {1, -1, matrix[1]}),
+                              b.reshape(layer.input(1), {1, matrix[0], matrix[1]})},
+                             layer.output_type());
+    return layer.set_output(b.reshape(y, shape));
   }
   const auto inputs = source::weighted_inputs(b, x, layer.constant(1, "weights"), layer.bias(2));
   Linear op;
