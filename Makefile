@@ -53,7 +53,7 @@ FUZZ_TARGETS ?= pt2 pickle tflite onnx npy
 FUZZ_SECONDS ?= 900
 fuzz: python-env
 	@scripts/install-packages build fuzz
-	cmake -S . -B build/fuzzing -G Ninja --log-level=WARNING -DTHIMBLE_FUZZ=ON \
+	cmake -S . -B build/fuzzing -G Ninja --log-level=WARNING -DTHIMBLE_FUZZ=ON -DCMAKE_UNITY_BUILD=ON \
 	  -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19
 	cmake --build build/fuzzing -j $(JOBS) --target fuzz
 	$(PYTHON_ENV)/bin/python tests/live/fuzz_seeds.py build/fuzzing/corpus

@@ -71,6 +71,7 @@ RandomModel build_model(const Recipe& recipe) {
       const TensorId x =
           step.chance(0.8F) ? reals.back() : reals[step.integer(0, std::ssize(reals) - 1)];
       const size_t nodes = model.graph.nodes.size();
+      const size_t states = model.graph.states.size();
       const size_t kept = outputs.size();
       Workshop workshop{b, step, reals, outputs};
       try {
@@ -83,6 +84,7 @@ RandomModel build_model(const Recipe& recipe) {
         // The move does not suit this tensor.
       }
       model.graph.nodes.resize(nodes);
+      model.graph.states.resize(states);
       outputs.resize(kept);
     }
   }

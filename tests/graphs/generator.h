@@ -1,6 +1,6 @@
 #pragma once
 
-// Random float models, spelled as an importer would spell them.
+// Random models, spelled as an importer would spell them.
 
 #include <cstdint>
 #include <vector>

@@ -195,6 +195,18 @@ TensorId combine(Workshop& w, TensorId x) {
   return activate(w, w.b.add(op, {x, y}));
 }
 
+// Each result is rounded once, so every core gives the same floats.
+TensorId combine_in_float(Workshop& w, TensorId x) {
+  Binary op;
+  op.kind = w.random.pick({Binary::Kind::Mul, Binary::Kind::Maximum});
+  const TensorId y = partner(w, x);
+  const std::string layer = w.b.layer();
+  w.b.set_layer(kFloatLayer);
+  const TensorId result = w.b.add(op, {x, y});
+  w.b.set_layer(layer);
+  return result;
+}
+
 TensorId apply_function(Workshop& w, TensorId x) {
   using enum Function;
   const auto of = [&](TensorId y, Function function, float a = 0, float b = 0) {
@@ -367,14 +379,36 @@ TensorId index(Workshop& w, TensorId x) {
 
 std::span<const Move> all_moves() {
   constexpr Move kConv = convolve<Conv2d>;
-  static constexpr auto kMoves =
-      std::to_array<Move>({kConv,   kConv,          kConv,         kConv,
-                           kConv,   kConv,          kConv,         convolve<TransposedConv2d>,
-                           pool,    pool,           rescale_image, linear,
-                           linear,  softmax,        attend,        combine,
-                           combine, apply_function, reduce,        normalize,
-                           recur,   rearrange,      slice,         join,
-                           pad,     choose,         index});
+  static constexpr auto kMoves = std::to_array<Move>({kConv,
+                                                      kConv,
+                                                      kConv,
+                                                      kConv,
+                                                      kConv,
+                                                      kConv,
+                                                      kConv,
+                                                      convolve<TransposedConv2d>,
+                                                      pool,
+                                                      pool,
+                                                      rescale_image,
+                                                      linear,
+                                                      linear,
+                                                      softmax,
+                                                      attend,
+                                                      combine,
+                                                      combine,
+                                                      apply_function,
+                                                      reduce,
+                                                      normalize,
+                                                      recur,
+                                                      rearrange,
+                                                      slice,
+                                                      join,
+                                                      pad,
+                                                      choose,
+                                                      index,
+                                                      quantized_layer,
+                                                      quantized_layer,
+                                                      combine_in_float});
   return kMoves;
 }
 

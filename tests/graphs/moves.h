@@ -25,6 +25,12 @@ std::span<const Move> all_moves();
 // Those of an ordinary CNN, whose chains can be streamed.
 std::span<const Move> image_moves();
 
+// The name of the layers that are to stay in float.
+inline constexpr const char* kFloatLayer = "in_float";
+
+// One with parameters of its own, between conversions from and to float.
+TensorId quantized_layer(Workshop& w, TensorId x);
+
 // 1, primes, and either side of each tile's width.
 int64_t awkward_channels(Random& random);
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <utility>
 
@@ -38,24 +39,28 @@ TEST(RandomGraphs, EveryCoreGivesTheReferenceBytes) {
   constexpr uint32_t kGraphsInAFirmware = 125;
   const uint32_t first = setting("THIMBLE_SEED", 0);
   const uint32_t end = first + setting("THIMBLE_GRAPHS", kGraphsInAFirmware);
+  TrialResults all;
   for (uint32_t seed = first; seed < end; seed += kGraphsInAFirmware) {
     const uint32_t count = std::min(kGraphsInAFirmware, end - seed);
-    TrialResults results =
+    const TrialResults batch =
         expect_agreement(seed, count, {"cortex-m0plus", "cortex-m4", "cortex-m55"},
                          {.flags = {"-O1"}, .check_bounds = true});
-    if (count < kGraphsInAFirmware) continue;
-    std::ranges::sort(results.sqnr_db);
-    const double median = results.sqnr_db.at(results.sqnr_db.size() / 2);
-    const double saturated =
-        static_cast<double>(results.saturated_codes) / static_cast<double>(results.codes);
-    fmt::print(
-        "seeds {} to {}: {} failed; {} kernels, {} plans streamed, {:.1f} dB, {:.1f}% saturated\n",
-        seed, seed + count - 1, results.failures.size(), results.kernels.size(), results.streamed,
-        median, 100 * saturated);
-    EXPECT_GT(median, 30);
-    EXPECT_LT(saturated, 0.1);
-    EXPECT_GT(results.streamed, 20);
+    fmt::print("seeds {} to {}: {} failed\n", seed, seed + count - 1, batch.failures.size());
+    std::fflush(stdout);
+    all.add_statistics(batch);
   }
+  if (end - first < kGraphsInAFirmware) return;
+
+  std::ranges::sort(all.sqnr_db);
+  const double median = all.sqnr_db.at(all.sqnr_db.size() / 2);
+  const double saturated =
+      static_cast<double>(all.saturated_codes) / static_cast<double>(all.codes);
+  fmt::print("{} plans streamed; median {:.1f} dB; {:.1f}% saturated; {} kernels: {}\n",
+             all.streamed, median, 100 * saturated, all.kernels.size(),
+             fmt::join(all.kernels, " "));
+  EXPECT_GT(median, 30);
+  EXPECT_LT(saturated, 0.1);
+  EXPECT_GT(all.streamed, 20 * (end - first) / kGraphsInAFirmware);
 }
 
 TEST(RandomGraphs, TheUsersFlagsAndInterruptsChangeNothing) {

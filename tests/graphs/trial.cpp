@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "compiler/driver/compile.h"
+#include "compiler/ops/binary.h"
 #include "compiler/ops/support/evaluate.h"
 #include "tests/graphs/fleet.h"
+#include "tests/graphs/moves.h"
 #include "tests/support/random.h"
 
 namespace thimble::testing {
@@ -69,12 +71,16 @@ CompileOptions random_options(const RandomModel& model, Random& random) {
   options.quantize.threads = 1;
   options.quantize.fit_weights = random.chance(0.2F);
   const float wide = random.pick({0.0F, 0.0F, 0.0F, 0.0F, 0.3F, 1.0F});
-  if (wide == 0) return options;
   // Only layers that are left after simplifying can be named.
   Graph graph = model.graph;
   for (const Pass& pass : simplify_passes(options.passes)) graph = pass.run(std::move(graph));
   for (const Node& node : graph.nodes) {
-    if (random.chance(wide)) options.quantize.int16_layers.push_back(node.name);
+    if (node.name == kFloatLayer && node.as<Binary>()) {
+      options.quantize.allow_float = true;
+      options.quantize.float_layers = {kFloatLayer};
+    } else if (node.name != kFloatLayer && random.chance(wide)) {
+      options.quantize.int16_layers.push_back(node.name);
+    }
   }
   return options;
 }
@@ -112,6 +118,14 @@ void note_outputs(const Graph& graph, const std::vector<Sample>& exact,
 
 }  // namespace
 
+void TrialResults::add_statistics(const TrialResults& more) {
+  kernels.insert(more.kernels.begin(), more.kernels.end());
+  sqnr_db.insert(sqnr_db.end(), more.sqnr_db.begin(), more.sqnr_db.end());
+  codes += more.codes;
+  saturated_codes += more.saturated_codes;
+  streamed += more.streamed;
+}
+
 TrialResults run_trials(const std::vector<Recipe>& recipes, const std::vector<std::string>& targets,
                         const SimulatorOptions& simulator) {
   TrialResults results;
@@ -137,8 +151,9 @@ TrialResults run_trials(const std::vector<Recipe>& recipes, const std::vector<st
       for (size_t target = 0; target < targets.size(); ++target) {
         options.target = targets[target];
         const Program program = with_random_limit(graph, options, random);
-        for (const auto& choice : program.choices)
-          ++results.kernels[choice ? choice->name : "none"];
+        for (const auto& choice : program.choices) {
+          if (choice) results.kernels.emplace(choice->name);
+        }
         results.streamed += std::ranges::any_of(program.plan.moments, &Moment::streamed);
         fleets[target].add(index, program, inputs, outputs);
       }

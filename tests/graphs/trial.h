@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,11 +14,13 @@ namespace thimble::testing {
 struct TrialResults {
   std::map<size_t, std::string> failures;  // by recipe
   // To show that the trials mean something.
-  std::map<std::string, int> kernels;
+  std::set<std::string> kernels;
   std::vector<double> sqnr_db;  // of each real output
   int64_t codes = 0;
   int64_t saturated_codes = 0;
   int streamed = 0;
+
+  void add_statistics(const TrialResults& more);
 };
 
 // Compiles each recipe's model with options of its own, and compares: the simplified graph with the
