@@ -14,12 +14,12 @@ void check_on_helium(const std::string& prefix, const std::vector<TestLayer>& la
   check_kernels("cortex-m55", some, {.prefix = prefix, .simulator = {.compiler = "clang"}});
 }
 
-// With any clamp, either width, and now and then a rescale factor above 1.
+// With any clamp and constants, either width, and now and then a rescale factor above 1.
 TestLayer varied_conv(Random& random, ConvSpec spec) {
   spec.clamp = random_clamp(random);
   spec.dtype = random.pick({DType::Int8, DType::Int8, DType::Int8, DType::Int16});
   spec.tiny_values = spec.dtype == DType::Int8 && random.chance(0.2F);
-  return conv_layer(random, spec);
+  return with_varied_constants(random, conv_layer(random, spec));
 }
 
 // A quarter are one-dimensional.
@@ -179,12 +179,7 @@ TEST(HeliumMatrix, TransposedConvMatchesTheReference) {
     ConvSpec spec = random_geometry(random, channels, 6);
     spec.groups = random.pick<int64_t>({1, 1, 2, channels});
     spec.output_channels = spec.groups * random.integer(1, spec.groups == channels ? 2 : 9);
-    spec.transposed = true;
-    for (WindowAxis* axis : {&spec.window.y, &spec.window.x}) {
-      axis->pad_before = random.integer(0, axis->span() / 2);
-      axis->pad_after = random.integer(-1, (axis->span() - 1) / 2);
-    }
-    layers.push_back(varied_conv(random, spec));
+    layers.push_back(varied_conv(random, as_transposed(random, spec)));
   }
   check_on_helium("helium.", layers);
 }

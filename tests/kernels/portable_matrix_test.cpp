@@ -1,17 +1,10 @@
 #include <gtest/gtest.h>
 
 #include "compiler/ops/batch_matmul.h"
-#include "compiler/ops/support/evaluate.h"
 #include "tests/support/kernel_harness.h"
 
 namespace thimble::testing {
 namespace {
-
-TestLayer in_float(TestLayer layer) {
-  layer.graph = dequantized(layer.graph);
-  for (Array& input : layer.inputs) input = to_float(input);
-  return layer;
-}
 
 std::vector<TestLayer> portable_matrix_layers() {
   Random random(2);

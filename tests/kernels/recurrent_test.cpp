@@ -55,12 +55,6 @@ TestLayer recurrent_layer(Random& random, const RecurrentCase& spec) {
 constexpr std::array kCellKinds{CellKind::Lstm, CellKind::ClippedLstm, CellKind::Gru,
                                 CellKind::EarlyResetGru};
 
-TestLayer recurrent_in_float(TestLayer layer) {
-  layer.graph = dequantized(layer.graph);
-  for (Array& input : layer.inputs) input = to_float(input);
-  return layer;
-}
-
 TEST(Recurrent, KernelsMatchTheReference) {
   Random random(7);
   std::vector<TestLayer> layers;
@@ -79,7 +73,7 @@ TEST(Recurrent, KernelsMatchTheReference) {
   check_kernels("cortex-m55", layers, {.prefix = "helium.", .simulator = {.compiler = "clang"}});
   check_kernels("cortex-m4", layers);
   check_kernels("cortex-m0plus", layers, {.prefix = "armv6m."});
-  for (const size_t index : {1, 4, 7, 10}) layers.push_back(recurrent_in_float(layers[index]));
+  for (const size_t index : {1, 4, 7, 10}) layers.push_back(in_float(layers[index]));
   check_kernels("host", layers);
 }
 
@@ -87,7 +81,7 @@ TEST(Recurrent, IntegerCellsDoNotDriftOverLongSequences) {
   Random random(8);
   for (const CellKind kind : kCellKinds) {
     const TestLayer layer = recurrent_layer(random, {kind, {400, 1, 8, 16}, 1, DType::Int16});
-    const TestLayer real = recurrent_in_float(layer);
+    const TestLayer real = in_float(layer);
     const Sample expected = Interpreter(real.graph).run(real.inputs);
     const Sample actual = Interpreter(layer.graph).run(layer.inputs);
     for (size_t i = 0; i < expected.size(); ++i) {

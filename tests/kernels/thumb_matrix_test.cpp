@@ -14,50 +14,6 @@ namespace {
 
 using ThumbLayers = std::vector<TestLayer>;
 
-template <typename Edit>
-void edit_integers(Tensor& tensor, const Edit& edit) {
-  std::vector<int64_t> values = tensor.constant.value().integers();
-  edit(values);
-  tensor.constant = Array::from_integers(tensor.type, values);
-}
-
-// Kernels choose their arithmetic by a layer's constants, so vary those as real models do.
-TestLayer with_varied_constants(Random& random, TestLayer layer) {
-  Graph& graph = layer.graph;
-  const Node& node = graph.nodes[0];
-  Tensor& weights = graph[node.inputs[1]];
-  Tensor& bias = graph[node.inputs[2]];
-  std::vector<float>& scales = weights.type.quantization.value().scales;
-  const int64_t channel = random.integer(0, std::ssize(scales) - 1);
-  int64_t huge_bias = 0;
-  switch (random.integer(0, 7)) {
-    case 0:  // per tensor
-      std::ranges::fill(scales, scales[0]);
-      break;
-    case 1:  // a dead channel, or one that is nearly so
-      scales[channel] = std::ldexp(scales[channel], -static_cast<int>(random.integer(6, 24)));
-      huge_bias = random.integer(-(1 << 30), 1 << 30);
-      break;
-    case 2:  // exponents far apart
-      for (float& scale : scales)
-        scale = std::ldexp(scale, static_cast<int>(random.integer(-7, 1)));
-      break;
-    case 3: {  // powers of two, which meet every tie
-      const float unit = graph[node.output()].type.scale() / graph[node.inputs[0]].type.scale();
-      for (float& scale : scales) scale = unit * std::exp2(std::round(std::log2(scale / unit)));
-      break;
-    }
-    default:
-      break;
-  }
-  const bool symmetric = random.chance(0.75F);
-  edit_integers(weights, [&](std::vector<int64_t>& values) {
-    for (int64_t& value : values) value = std::max<int64_t>(value, symmetric ? -127 : -128);
-  });
-  edit_integers(bias, [&](std::vector<int64_t>& values) { values[channel] += huge_bias; });
-  return layer;
-}
-
 ConvSpec varied_spec(Random& random, ConvSpec spec, bool wide) {
   spec.clamp = random_clamp(random);
   spec.dtype = wide && random.chance(0.2F) ? DType::Int16 : DType::Int8;
@@ -114,7 +70,7 @@ ThumbLayers thumb_conv_layers(bool wide) {
   for (const int64_t depth : {5, 30, 64, 150}) {
     TestLayer layer = linear_layer(random, {random.pick({1, 4, 5}), depth}, random.integer(12, 19),
                                    random_clamp(random));
-    edit_integers(layer.graph[layer.graph.nodes[0].inputs[1]], [&](std::vector<int64_t>& values) {
+    edit_constant(layer, 1, [&](std::vector<int64_t>& values) {
       for (int64_t& value : values) value = random.chance(0.2F) ? -128 : value;
     });
     layers.push_back(layer);
@@ -225,8 +181,7 @@ TEST(DspMatrix, FittedLinesAreExactForEverySum) {
     const int exponent = static_cast<int>(random.integer(-7, -1));
     const int64_t reach = 600 << -exponent;
     const double mantissa = i % 8 == 0 ? 0.5 : random.real(0.5F, 0.999F) + random.real(0, 1) * 1e-8;
-    const thumb::Filter filter{.least = -reach / 8,
-                               .most = reach,
+    const thumb::Filter filter{.sums = {-reach / 8, reach},
                                .multiplier = Multiplier::from(std::ldexp(mantissa, exponent))};
     const int scale = random.pick({0, 8});
     const int shift = std::max(0, scale - exponent - static_cast<int>(random.integer(1, 4)));
@@ -236,7 +191,7 @@ TEST(DspMatrix, FittedLinesAreExactForEverySum) {
     const auto clamped = [&](int64_t code) {
       return std::clamp<int64_t>(code, layer.clamp.lowest, layer.clamp.highest);
     };
-    for (int64_t sum = filter.least; sum <= filter.most; ++sum) {
+    for (int64_t sum = filter.sums.least; sum <= filter.sums.most; ++sum) {
       const int64_t high = (sum * (1 << scale) + line->offset) * line->multiplier >> 32;
       const int64_t code = clamped(((high + line->addend) >> shift) + layer.clamp.lowest);
       if (code != clamped(filter.multiplier.apply(static_cast<int32_t>(sum)) + zero_point)) {

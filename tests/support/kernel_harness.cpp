@@ -213,7 +213,8 @@ class Bench {
       float expected = 0;
       std::memcpy(&actual, got + at, 4);
       std::memcpy(&expected, &after_[at], 4);
-      if (!(std::abs(actual - expected) <= 1e-4F * std::max(1.0F, std::abs(expected)))) return at;
+      const float tolerance = std::isinf(expected) ? 0 : 1e-4F * std::max(1.0F, std::abs(expected));
+      if (!(std::abs(actual - expected) <= tolerance)) return at;
     }
     return std::nullopt;
   }

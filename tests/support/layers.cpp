@@ -133,6 +133,57 @@ TestLayer linear_layer(Random& random, const Shape& input, int64_t output_channe
       make_op(op), weighted_operands(random, input, {output_channels, input.back()}, dtype, false));
 }
 
+void edit_constant(TestLayer& layer, size_t input,
+                   const std::function<void(std::vector<int64_t>&)>& edit) {
+  Tensor& tensor = layer.graph[layer.graph.nodes.at(0).inputs.at(input)];
+  std::vector<int64_t> values = tensor.constant.value().integers();
+  edit(values);
+  tensor.constant = Array::from_integers(tensor.type, values);
+}
+
+TestLayer with_varied_constants(Random& random, TestLayer layer) {
+  Graph& graph = layer.graph;
+  const Node& node = graph.nodes[0];
+  Tensor& weights = graph[node.inputs[1]];
+  std::vector<float>& scales = weights.type.quantization.value().scales;
+  const int64_t channel = random.integer(0, std::ssize(scales) - 1);
+  int64_t huge_bias = 0;
+  switch (random.integer(0, 7)) {
+    case 0:  // per tensor
+      std::ranges::fill(scales, scales[0]);
+      break;
+    case 1:  // a dead channel, or one that is nearly so
+      scales[channel] = std::ldexp(scales[channel], -static_cast<int>(random.integer(6, 24)));
+      huge_bias = random.integer(-(1 << 30), 1 << 30);
+      break;
+    case 2:  // exponents far apart
+      for (float& scale : scales)
+        scale = std::ldexp(scale, static_cast<int>(random.integer(-7, 1)));
+      break;
+    case 3: {  // powers of two, which meet every tie
+      const float unit = graph[node.output()].type.scale() / graph[node.inputs[0]].type.scale();
+      for (float& scale : scales) scale = unit * std::exp2(std::round(std::log2(scale / unit)));
+      break;
+    }
+    default:
+      break;
+  }
+  const bool symmetric = random.chance(0.75F);
+  edit_constant(layer, 1, [&](std::vector<int64_t>& values) {
+    for (int64_t& value : values) value = std::max<int64_t>(value, symmetric ? -127 : -128);
+  });
+  edit_constant(layer, 2, [&](std::vector<int64_t>& values) { values[channel] += huge_bias; });
+  return layer;
+}
+
+TestLayer in_float(TestLayer layer) {
+  layer.graph = dequantized(layer.graph);
+  for (Array& input : layer.inputs) {
+    if (input.type().is_quantized()) input = to_float(input);
+  }
+  return layer;
+}
+
 ConvSpec as_transposed(Random& random, ConvSpec spec) {
   spec.transposed = true;
   for (WindowAxis* axis : {&spec.window.y, &spec.window.x}) {

@@ -2,6 +2,7 @@
 
 // Single quantized layers, with data, for the tests of references and kernels.
 
+#include <functional>
 #include <vector>
 
 #include "compiler/ir/graph.h"
@@ -41,6 +42,15 @@ struct ConvSpec {
 TestLayer conv_layer(Random& random, const ConvSpec& spec);
 TestLayer linear_layer(Random& random, const Shape& input, int64_t output_channels,
                        Clamp clamp = {}, DType dtype = DType::Int8);
+
+// Changes the codes of one of the node's constant inputs.
+void edit_constant(TestLayer& layer, size_t input,
+                   const std::function<void(std::vector<int64_t>&)>& edit);
+// Kernels choose their arithmetic by a layer's weights, biases and scales, so this varies them as
+// real models do.
+TestLayer with_varied_constants(Random& random, TestLayer layer);
+// The same layer and data, dequantized.
+TestLayer in_float(TestLayer layer);
 
 // Square, with SAME padding for this [N, H, W, C].
 Window same_window(const Shape& input, int64_t size, int64_t stride);

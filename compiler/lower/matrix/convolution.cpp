@@ -1,5 +1,6 @@
 #include "compiler/lower/matrix/convolution.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "compiler/ops/conv2d.h"
@@ -9,6 +10,12 @@
 
 namespace thimble {
 namespace {
+
+// A 16-bit layer's sum is multiplied by 15 bits in 64. The least factor is 2^-32, so a sum of 2^47
+// already saturates the output, and a bias beyond this one changes nothing: the products, of 22
+// bits each, add less than 2^46.
+constexpr int64_t kMostBias = int64_t{3} << 46;
+constexpr int64_t kMostWideProducts = (1 << 24) - 1;
 
 // [1, rows, the rest, C], with the rows of the tensor itself.
 Shape as_image(const Shape& shape) {
@@ -44,6 +51,16 @@ ConvShape::ConvShape(const Layer& layer) {
   output_channels = output[3];
 }
 
+bool ConvShape::offsets_fit() const {
+  // A step is counted even where there is only one output or tap to take it from.
+  const auto reach = [](const WindowAxis& axis, int64_t input) {
+    const int64_t padded = input + std::abs(axis.pad_before) + std::abs(axis.pad_after);
+    return static_cast<double>(std::max({padded, axis.span(), axis.stride, axis.dilation}));
+  };
+  const auto pixel_bytes = static_cast<double>(input_channels * byte_size(DType::Int16));
+  return reach(window.y, input_height) * reach(window.x, input_width) * pixel_bytes <= INT32_MAX;
+}
+
 Convolution::Convolution(const Layer& layer)
     : ConvShape(layer),
       dtype(layer.input().dtype),
@@ -54,6 +71,11 @@ Convolution::Convolution(const Layer& layer)
                        {output_channels, window.y.size, window.x.size, input_channels / groups})),
       bias(layer.constant(2).value().integers()) {
   THIMBLE_ASSERT(layer.output().dtype == dtype && weights.dtype() == DType::Int8);
+  for (int64_t& value : bias) value = std::clamp(value, -kMostBias, kMostBias);
+  if (dtype == DType::Int16 && depth() > kMostWideProducts) {
+    user_error("it sums {} products of 16 bits, and the limit is {}. Split it, or use 8 bits",
+               depth(), kMostWideProducts);
+  }
   multipliers = weighted::multipliers(layer.input(), layer.input(1), layer.output());
 }
 
@@ -63,14 +85,14 @@ int32_t Convolution::folded_bias(int64_t channel) const {
   return static_cast<int32_t>(bias[channel] - input_zero_point * sum);
 }
 
-int64_t Convolution::sum_bound(int64_t channel) const {
+SumRange Convolution::sum_range(int64_t channel) const {
   int64_t positive = 0;
   int64_t negative = 0;
   for (const int8_t weight : filter(channel)) (weight > 0 ? positive : negative) += weight;
   const int64_t below = lowest_value(dtype) - input_zero_point;
   const int64_t above = highest_value(dtype) - input_zero_point;
-  return std::max(std::abs(bias[channel] + positive * above + negative * below),
-                  std::abs(bias[channel] + positive * below + negative * above));
+  return {bias[channel] + positive * below + negative * above,
+          bias[channel] + positive * above + negative * below};
 }
 
 }  // namespace thimble

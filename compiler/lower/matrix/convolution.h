@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -28,7 +29,18 @@ struct ConvShape {
   // The products in one output value.
   int64_t depth() const { return window.taps() * input_channels / groups; }
   int64_t output_pixels() const { return output_height * output_width; }
-  int64_t macs() const { return output_pixels() * output_channels * depth(); }
+  // The tuned kernels step through the input and its padding by 32-bit counts of bytes.
+  bool offsets_fit() const;
+};
+
+inline Refusal offsets_too_far() { return {"needs a smaller stride, dilation or padding"}; }
+
+// What a sum can be for any input, bias included.
+struct SumRange {
+  int64_t least = 0;
+  int64_t most = 0;
+
+  int64_t bound() const { return std::max(-least, most); }
 };
 
 // A quantized one, with every constant worked out.
@@ -48,8 +60,7 @@ struct Convolution : ConvShape {
   // For 8 bits: the bias for a sum of raw codes, in which padding holds the input's zero point.
   // Sums wrap in 32 bits, here and in the reference.
   int32_t folded_bias(int64_t channel) const;
-  // The largest magnitude that the channel's sum, bias included, has for any input.
-  int64_t sum_bound(int64_t channel) const;
+  SumRange sum_range(int64_t channel) const;
 };
 
 }  // namespace thimble

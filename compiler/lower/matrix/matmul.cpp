@@ -23,6 +23,12 @@ Matmul::Matmul(const Layer& layer)
           layer.op<BatchMatmul>().multiplier(layer.input(0), layer.input(1), layer.output())),
       clamp(layer.op<BatchMatmul>().clamp.codes(layer.output())) {
   THIMBLE_ASSERT(layer.input(0).dtype == dtype && layer.input(1).dtype == dtype);
+  // Products have 30 bits, and their sum is multiplied by 15 more in 64.
+  constexpr int64_t kMostWideDepth = (1 << 18) - 1;
+  if (dtype == DType::Int16 && depth > kMostWideDepth) {
+    user_error("it sums {} products of 16 bits, and the limit is {}. Split it, or use 8 bits",
+               depth, kMostWideDepth);
+  }
   if (const auto& b = layer.constant(1)) constant_b = b_transposed ? *b : transposed(*b, {0, 2, 1});
 }
 

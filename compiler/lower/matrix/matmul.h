@@ -16,8 +16,6 @@ struct MatmulShape {
   // In elements; 0 for an operand that all batches share.
   int64_t a_batch_stride, b_batch_stride;
   bool b_transposed;  // b is [B, N, K] rather than [B, K, N]
-
-  int64_t macs() const { return batches * rows * columns * depth; }
 };
 
 // A quantized BatchMatmul as kernels see it. Output [b, m, n] is the sum over k of

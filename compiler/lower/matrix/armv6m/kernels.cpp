@@ -28,12 +28,12 @@ KernelList armv6m_kernels() {
       {.name = "armv6m.transposed_conv",
        .ops = {"transposed_conv2d"},
        .set = InstructionSet::Armv6M,
-       .accepts = "strides up to 8x8; int8",
+       .accepts = "strides whose product is up to 64; int8",
        .lower = armv6m::lower_transposed_conv},
       {.name = "armv6m.batch_matmul",
        .ops = {"batch_matmul"},
        .set = InstructionSet::Armv6M,
-       .accepts = "any shape; int8",
+       .accepts = "a depth of up to 33,000; int8",
        .lower = armv6m::lower_matmul},
   };
 }

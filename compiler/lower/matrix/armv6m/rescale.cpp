@@ -27,7 +27,7 @@ std::optional<Rescale> Rescale::plan(const thumb::Filters& filters) {
   rescale.keeps_negatives_ = filters.keeps_negatives();
   for (const thumb::Filter& filter : filters.channels) {
     const Multiplier factor = factor_of(filter);
-    if (filter.bound() > (INT32_MAX - (1 << 17)) >> std::max(factor.exponent, 0))
+    if (filter.sums.bound() > (INT32_MAX - (1 << 17)) >> std::max(factor.exponent, 0))
       return std::nullopt;
     rescale.shifts_left_ |= factor.exponent >= 0;
     // A negative factor turns negative sums into positive values.

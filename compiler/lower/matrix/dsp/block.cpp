@@ -118,4 +118,11 @@ std::string Cursor::at(int64_t offset) {
   return fmt::format("[{}, #{}]", base_, offset - origin_);
 }
 
+Register Cursor::load(std::string_view mnemonic, int64_t offset) {
+  const std::string address = at(offset);
+  Register value = block_.fresh();
+  block_("{} {}, {}", mnemonic, value, address);
+  return value;
+}
+
 }  // namespace thimble::dsp

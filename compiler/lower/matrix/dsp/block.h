@@ -60,6 +60,7 @@ class Cursor {
 
   // "[r1, #8]"
   std::string at(int64_t offset);
+  Register load(std::string_view mnemonic, int64_t offset);
 
  private:
   Block& block_;

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
 #include <set>
 #include <utility>
@@ -244,7 +245,6 @@ class DepthwiseWriter {
     Register& pair = held.pairs[index];
     if (!pair.empty()) return pair;
     const Register word = stream_word(block, held, 4 * (biases_.size() + index / 2));
-
     pair = block.fresh();
     block("sxtb16 {}, {}{}", pair, word, index % 2 == 1 ? ", ror #8" : "");
     return pair;
@@ -264,11 +264,8 @@ class DepthwiseWriter {
   void write_word(Block& block, Held& held, Cursor& input, const Stretch& stretch, int64_t row,
                   const InputWord& word) const {
     const auto load = [&](int64_t column) {
-      const std::string address =
-          input.at(column * conv_.input_channels * rescale_.element_bytes());
-      Register value = block.fresh();
-      block("{} {}, {}", conv_.dtype == DType::Int8 ? "ldrsb" : "ldrsh", value, address);
-      return value;
+      return input.load(conv_.dtype == DType::Int8 ? "ldrsb" : "ldrsh",
+                        column * conv_.input_channels * rescale_.element_bytes());
     };
     const bool packed = std::ranges::any_of(word.products, &Product::pair);
     std::map<int64_t, Register> values;
@@ -347,7 +344,6 @@ class DepthwiseWriter {
   const Rescale& rescale_;
   Pipeline pipeline_;
   thumb::EdgeBiases biases_;
-
   std::vector<Part> parts_;
   std::vector<std::array<int64_t, 2>> pairs_;  // taps of the whole window; -1 for none
 };

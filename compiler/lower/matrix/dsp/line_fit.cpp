@@ -59,7 +59,7 @@ std::optional<FittedLine> fit_line(const thumb::Filters& layer, const thumb::Fil
   const Multiplier& factor = filter.multiplier;
   const int dropped = format.scale - format.shift - 1 - factor.exponent;
   if (factor.mantissa <= 0 || dropped < 0 || dropped > 30 ||
-      filter.bound() > (INT32_MAX >> std::max(format.scale, factor.exponent))) {
+      filter.sums.bound() > (INT32_MAX >> std::max(format.scale, factor.exponent))) {
     return std::nullopt;
   }
   const std::vector<Wide> steps = step_sums(layer, factor);
@@ -68,19 +68,19 @@ std::optional<FittedLine> fit_line(const thumb::Filters& layer, const thumb::Fil
     if (multiplier < 1 || multiplier > INT32_MAX) continue;
     const Wide slope = Wide{multiplier} << format.scale;
     // Beyond the clamp's ends any value does; these only keep the intercept finite.
-    Wide low = (layer.clamp.lowest - format.origin) * unit - filter.most * slope;
-    Wide high = (layer.clamp.highest + 1 - format.origin) * unit - filter.least * slope;
+    Wide low = (layer.clamp.lowest - format.origin) * unit - filter.sums.most * slope;
+    Wide high = (layer.clamp.highest + 1 - format.origin) * unit - filter.sums.least * slope;
     Wide level = (layer.clamp.lowest - format.origin) * unit;
     for (const Wide step : steps) {
       level += unit;
-      if (step <= filter.most)
-        low = std::max(low, level - std::max<Wide>(step, filter.least) * slope);
-      if (step > filter.least) {
-        high = std::min(high, level - 1 - std::min<Wide>(step - 1, filter.most) * slope);
+      if (step <= filter.sums.most)
+        low = std::max(low, level - std::max<Wide>(step, filter.sums.least) * slope);
+      if (step > filter.sums.least) {
+        high = std::min(high, level - 1 - std::min<Wide>(step - 1, filter.sums.most) * slope);
       }
     }
     if (low > high) continue;
-    if (auto line = split_intercept(multiplier, low, high, filter.bound() << format.scale)) {
+    if (auto line = split_intercept(multiplier, low, high, filter.sums.bound() << format.scale)) {
       return line;
     }
   }

@@ -101,10 +101,7 @@ class LinesWriter {
   // Four values of a line from `offset` on, as the two words that the streamed ones will meet.
   std::array<Register, 2> load_four(Block& block, Cursor& input, int64_t offset) const {
     const auto load = [&](std::string_view mnemonic, int64_t k) {
-      const std::string address = input.at(offset + k * shape_.tiled_depth_step);
-      Register value = block.fresh();
-      block("{} {}, {}", mnemonic, value, address);
-      return value;
+      return input.load(mnemonic, offset + k * shape_.tiled_depth_step);
     };
     if (shape_.tiled_depth_step == bytes_) {
       if (wide()) return {load("ldr", 0), load("ldr", 2)};
@@ -147,9 +144,7 @@ class LinesWriter {
             }
             continue;
           }
-          const std::string address = input.at(offset);
-          const Register value = block.fresh();
-          block("{} {}, {}", wide() ? "ldrsh" : "ldrsb", value, address);
+          const Register value = input.load(wide() ? "ldrsh" : "ldrsb", offset);
           add_constant(block, value, value, -shape_.tiled_zero_point);
           block("str {}, [r1, #{}]", value, tile_offset(k, line));
           if (sums) block("smlabb {0}, {1}, r10, {0}", starts[line], value);
@@ -169,10 +164,7 @@ class LinesWriter {
     const int64_t lines = shape_.tiled_lines;
     std::vector<Cursor> inputs(sums.size() / lines, Cursor(block, "r0"));
     const auto load = [&](std::string_view mnemonic, int64_t line, int64_t k) {
-      const std::string address = inputs[line].at((line * shape_.depth + k) * bytes_);
-      Register value = block.fresh();
-      block("{} {}, {}", mnemonic, value, address);
-      return value;
+      return inputs[line].load(mnemonic, (line * shape_.depth + k) * bytes_);
     };
     // One tile word of each tiled line, by one value or pair of each streamed line.
     const auto accumulate = [&](int64_t at, bool pair, const std::vector<Register>& values) {
@@ -285,9 +277,9 @@ std::optional<thumb::LinesCode> write_lines(Pipeline pipeline, const thumb::Line
   if (shape.output.dtype == DType::Int8) {
     return LinesWriter(shape, Rescale::plan(shape.output, {0}), pipeline).write();
   }
-  const thumb::Filter& sums = shape.output.channels[0];
-  const bool fits = sums.multiplier.mantissa >= 0 && sums.multiplier.exponent <= 12 &&
-                    sums.bound() < int64_t{1} << 47;
+  const thumb::Filter& channel = shape.output.channels[0];
+  const bool fits = channel.multiplier.mantissa >= 0 && channel.multiplier.exponent <= 12 &&
+                    channel.sums.bound() < int64_t{1} << 47;
   return fits ? std::optional(LinesWriter(shape, std::nullopt, pipeline).write()) : std::nullopt;
 }
 

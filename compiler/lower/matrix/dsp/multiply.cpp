@@ -83,9 +83,8 @@ class MultiplyWriter {
   }
 
   void write(thumb::Multiplication& result) {
-    const bool pairs = shape_.pairs > 0 &&
-
-                       shape_.output_step + 2 * kBlockChannels <= kMaxOffset;
+    // Both pixels of a pair are stored from one pointer.
+    const bool pairs = shape_.pairs > 0 && shape_.output_step + 2 * kBlockChannels <= kMaxOffset;
     code_.comment("r0 weights, r1 tile, r2-r5 operands, r6-r12 and lr sums");
     code_("push {{r4-r11, lr}}");
     code_("sub sp, #{}", int{kFrameBytes});

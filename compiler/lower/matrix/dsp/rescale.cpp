@@ -74,8 +74,10 @@ std::optional<Rescale> Rescale::plan(const thumb::Filters& filters,
   }
   if (wide) return std::nullopt;
   if (shifted(Form::Signed, 1)) return rescale;
-  attempt(Form::Literal,
-          [&](const Filter& filter, int given) { return rescale->add_literal(filter, given); });
+  attempt(Form::Literal, [&](const Filter& filter, int given) {
+    rescale->add_literal(filter, given);
+    return true;
+  });
   return rescale;
 }
 
@@ -99,12 +101,12 @@ bool Rescale::add_shifted(const Filter& filter, int given, int scale) {
   const Multiplier& factor = filter.multiplier;
   const int shift = scale - factor.exponent - 1;
   if (shift < 1 || shift > 31 || scale > 30 || factor.mantissa < 0) return false;
-  if (filter.bound() > (INT32_MAX >> scale)) return false;
+  if (filter.sums.bound() > (INT32_MAX >> scale)) return false;
   const bool wide = dtype_ == DType::Int16;
   int64_t addend = (2 * int64_t{zero_point_ - origin()} + 1) * (int64_t{1} << (shift - 1));
   // The first rounding. In the signed form `smmlar` does it.
   if (!wide && form_ == Form::Floor && factor.exponent < 0) addend += int64_t{1} << (scale - 2);
-  if (std::abs(addend) + (filter.bound() << scale) / 2 + 2 > INT32_MAX) return false;
+  if (std::abs(addend) + (filter.sums.bound() << scale) / 2 + 2 > INT32_MAX) return false;
   channels_.push_back({static_cast<uint32_t>(filter.bias) << given, scale - given,
                        wide ? factor.short_mantissa() << 16 : factor.mantissa,
                        static_cast<int32_t>(addend), shift});
@@ -113,13 +115,12 @@ bool Rescale::add_shifted(const Filter& filter, int given, int scale) {
 
 // The addend's low byte is the left shift, and its sign says that there is a right one.
 // A constant channel's code comes from its bias.
-bool Rescale::add_literal(const Filter& filter, int given) {
+void Rescale::add_literal(const Filter& filter, int given) {
   const Multiplier factor = filter.constant ? Multiplier::from(1) : filter.multiplier;
   const int32_t bias = filter.constant ? *filter.constant - zero_point_ : filter.bias;
   channels_.push_back({static_cast<uint32_t>(bias) << given, -given, factor.mantissa,
                        factor.exponent < 0 ? INT32_MIN : factor.exponent,
                        std::max(-factor.exponent, 0)});
-  return true;
 }
 
 int64_t Rescale::packed_bytes(int64_t count) const {

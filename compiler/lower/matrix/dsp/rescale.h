@@ -68,10 +68,10 @@ class Rescale {
 
   Rescale(const thumb::Filters& filters, Form form);
 
-  // Each appends a channel whose sum comes at `given`, unless its constants would overflow.
+  // Each appends a channel whose sum comes at `given`; the first two fail if a constant overflows.
   bool add_fitted(const thumb::Filters& filters, const thumb::Filter& filter, int given, int shift);
   bool add_shifted(const thumb::Filter& filter, int given, int scale);
-  bool add_literal(const thumb::Filter& filter, int given);
+  void add_literal(const thumb::Filter& filter, int given);
   int32_t origin() const { return clamp_origin(dtype_, clamp_); }
 
   Form form_;

@@ -6,12 +6,10 @@
 #include <string_view>
 #include <tuple>
 
+#include "compiler/lower/matrix/mnemonics.h"
+
 namespace thimble::dsp {
 namespace {
-
-bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
-  return std::ranges::any_of(prefixes, [&](auto prefix) { return text.starts_with(prefix); });
-}
 
 bool overlap(const std::vector<Register>& a, const std::vector<Register>& b) {
   return std::ranges::find_first_of(a, b) != a.end();
@@ -66,7 +64,7 @@ class DualIssue {
     const int64_t slot = earliest(line);
     const int64_t cycle = slot - slot % 2;
     const Unit unit = unit_of(line);
-    const bool narrow = starts_with_any(line.text, {"ldrs", "ldrb", "ldrh"});
+    const bool narrow = has_prefix(line.text, {"ldrs", "ldrb", "ldrh"});
     const int64_t latency = narrow ? 3 : unit == kPlain ? 1 : 2;
     for (const Register& result : line.writes) ready_[result] = cycle + 2 * latency;
     if (unit != kPlain) unit_free_[unit] = cycle + 2;
@@ -79,8 +77,8 @@ class DualIssue {
 
   static Unit unit_of(const Line& line) {
     if (line.is_load()) return kLoad;
-    if (starts_with_any(line.text, {"sm", "um", "mla", "str"})) return kMultiply;
-    return starts_with_any(line.text, {"sxt", "pkh", "ssat", "usat"}) ? kPacking : kPlain;
+    if (has_prefix(line.text, {"sm", "um", "mla", "str"})) return kMultiply;
+    return has_prefix(line.text, {"sxt", "pkh", "ssat", "usat"}) ? kPacking : kPlain;
   }
 
   std::map<Register, int64_t> ready_;
@@ -118,15 +116,15 @@ Line::Line(std::string instruction) : text(std::move(instruction)) {
     const bool numbered = word.size() > 1 && std::isdigit(word[1]) != 0 && word[0] != '#';
     if (numbered || word == "lr" || word == "sp") operands.push_back(word);
   }
-  const int results = starts_with_any(text, {"str", "cm"})                 ? 0
-                      : starts_with_any(text, {"smull", "smlal", "umlal"}) ? 2
-                                                                           : 1;
+  const int results = has_prefix(text, {"str", "cm"})                 ? 0
+                      : has_prefix(text, {"smull", "smlal", "umlal"}) ? 2
+                                                                      : 1;
   writes.assign(operands.begin(), operands.begin() + results);
-  const bool updates = starts_with_any(text, {"movt", "smlal", "umlal"});
+  const bool updates = has_prefix(text, {"movt", "smlal", "umlal"});
   reads.assign(operands.begin() + (updates ? 0 : results), operands.end());
   if (text.ends_with('!')) writes.push_back(operands.back());
-  if (starts_with_any(text, {"cm", "adds", "asrs"})) writes.emplace_back("flags");
-  if (starts_with_any(text, {"adc", "asrs"})) reads.emplace_back("flags");
+  if (has_prefix(text, {"cm", "adds", "asrs"})) writes.emplace_back("flags");
+  if (has_prefix(text, {"adc", "asrs"})) reads.emplace_back("flags");
 }
 
 void schedule(std::vector<Line>& lines, int registers, Pipeline pipeline) {

@@ -2,11 +2,10 @@
 // all rows of a then meet it. The zero points come out as a term for each row and for each column:
 // sum((a - za)(b - zb)) = sum(ab) - zb sum(a) + (K za zb - za sum(b)).
 
-#include "compiler/lower/matrix/helium/batch_matmul.h"
-
 #include <algorithm>
 
 #include "compiler/lower/matrix/helium/gemm.h"
+#include "compiler/lower/matrix/helium/lowerings.h"
 #include "compiler/lower/matrix/matmul.h"
 
 namespace thimble::helium {
@@ -254,6 +253,7 @@ Kernel wide_matmul(const Matmul& matmul) {
 
 Lowering lower_batch_matmul(const Layer& layer) {
   const Matmul matmul(layer);
+  // A gather takes eight values of a column, by 16-bit offsets.
   if (!matmul.b_transposed && 7 * matmul.columns * byte_size(matmul.dtype) > UINT16_MAX)
     return Refusal{"needs fewer columns, or a transposed right operand"};
   if (matmul.dtype == DType::Int8) return narrow_matmul(matmul);

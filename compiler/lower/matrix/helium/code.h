@@ -28,7 +28,7 @@ class Code {
     add_constant(*this, to, from, value);
   }
 
-  // Nothing moves across these.
+  // Nothing moves across these. A fixed instruction is not scheduled, and so may use the flags.
   void fence() { flush(false); }
   void comment(std::string_view text);
   void fixed(std::string_view text, double cycles = 1);

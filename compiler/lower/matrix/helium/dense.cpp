@@ -4,8 +4,8 @@
 #include <memory>
 #include <numeric>
 
-#include "compiler/lower/matrix/helium/convolutions.h"
 #include "compiler/lower/matrix/helium/gemm.h"
+#include "compiler/lower/matrix/helium/lowerings.h"
 
 namespace thimble::helium {
 namespace {
@@ -20,6 +20,8 @@ struct Pieces {
   int64_t tap_step;  // in the source
   int64_t most_columns;
 
+  // Too long for the offsets of loads, so each has a loop of its own.
+  bool looped() const { return bytes > kByteReach + 1; }
   double columns() const { return static_cast<double>(most_columns); }
 };
 
@@ -29,7 +31,7 @@ void copy_by_vectors(Code& code, const Pieces& pieces) {
     code.add("r4", "r4", pieces.target_step);
     code.add("r5", "r5", pieces.source_step);
   };
-  if (pieces.bytes > 128) {
+  if (pieces.looped()) {
     code("mov r7, r2");
     const int top = code.new_label();
     code.place(top);
@@ -98,6 +100,9 @@ void copy_by_scatter(Code& code, const Pieces& pieces) {
 }
 
 // helium::CopyColumns, and its cycles for each tap.
+//
+// r0, r1  the tap's target and source    r2  columns    r3  taps    r4, r5  the column's    r6, r7
+// counts
 std::pair<Routine, double> copy_columns(const Pieces& pieces) {
   const bool scatters = pieces.bytes < 4 && pieces.source_step == pieces.bytes &&
                         pieces.most_columns < 4096 &&
@@ -115,7 +120,7 @@ std::pair<Routine, double> copy_columns(const Pieces& pieces) {
   (scatters ? copy_by_scatter : copy_by_vectors)(code, pieces);
   code.fixed("subs r3, r3, #1");
   code.fixed(fmt::format("bne {}b", top), 3);
-  const double cycles = (code.cycles() - before) * (pieces.bytes > 128 ? pieces.columns() : 1);
+  const double cycles = (code.cycles() - before) * (pieces.looped() ? pieces.columns() : 1);
   code.fixed("pop {r4-r7, pc}");
   return {{"copy_columns", "helium::CopyColumns", code.text()}, cycles};
 }
@@ -211,7 +216,10 @@ Lowering staged_convolution(const PlacedConvolution& conv) {
   const int64_t outputs = conv.output_channels / conv.groups;
   const int64_t column_bytes = y.size * inputs * element;
   Sweep sweep(conv);
-  sweep.cut((kDenseScratchBytes - 12 * std::min<int64_t>(outputs, 128) - 32) / column_bytes, 3);
+  // The strip gets what the sums of a tile leave.
+  const int64_t sums_bytes =
+      TiledGemm::kMostPixels * 4 * std::min(outputs, TiledGemm::kMostChannels) + 32;
+  sweep.cut((kDenseScratchBytes - sums_bytes) / column_bytes, TiledGemm::kMostPixels);
 
   const auto gemm = make_gemm({.dtype = conv.dtype,
                                .depth = conv.depth(),

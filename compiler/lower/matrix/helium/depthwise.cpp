@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "compiler/lower/matrix/helium/convolutions.h"
 #include "compiler/lower/matrix/helium/finish.h"
+#include "compiler/lower/matrix/helium/lowerings.h"
 
 namespace thimble::helium {
 namespace {
@@ -34,6 +34,7 @@ class Depthwise {
         share_(conv.window.x.size * column_words_ + advance_ <= 4 * vectors_ ? 2 : 1) {}
 
   std::optional<Kernel> kernel() {
+    // The pixels of a tile: as many as there are sums for, and its gathers and stores reach.
     int64_t most = vectors_ == 1 ? 8 : 6;
     while (most > 0 && span(most) > 2 * kWordReach) --most;
     while (most / 2 * row().bytes() > kPairReach) --most;
@@ -137,7 +138,7 @@ class Depthwise {
       code("str r0, [sp, #{}]", kLeft);
       code.add("r1", "r1", sums_bytes);
       staging_cycles_ = code.cycles() - before + 16;
-      tiles_ = TileLoop(code, kLeft, sizes(tile), [&](int64_t pixels) {
+      tiles_ = TileLoop(code, kLeft, tile_sizes(tile, sweep_.runs()), [&](int64_t pixels) {
         code("ldr r7, [sp, #{}]", arguments);
         Cursor stream(code, "r7");
         multiply(code, stream, pixels);
@@ -151,8 +152,6 @@ class Depthwise {
     code.leave();
     return {"depthwise", "helium::Depthwise", code.text()};
   }
-
-  std::vector<int64_t> sizes(int64_t tile) const { return tile_sizes(tile, sweep_.runs()); }
 
   void next_block(Code& code, int64_t stream_slot, int64_t block_bytes) const {
     code("ldrd r0, r1, [sp, #{}]", kOutput);

@@ -98,6 +98,7 @@ void Finish::end(PackedStream& stream) const {
 }
 
 int64_t Finish::bias_position(int64_t channel) const {
+  // Four channels have 16 bytes of biases, 16 of mantissas, and 4 of each kind of shift.
   const int64_t half = uniform_ ? 16 : 36 + (shifts_left_ ? 4 : 0) + (guards_ ? 4 : 0);
   return round_up(4 * std::ssize(scalars_), 8) + (channel / kGroup * 2 + channel % 2) * half;
 }
@@ -149,6 +150,10 @@ class Finish::Writer {
     int64_t parity;
   };
 
+  // The vector registers of the constants.
+  static constexpr int kBias = 5;
+  static constexpr int kMantissas = 6;
+  static constexpr int kShifts = 7;
   static constexpr const char* kTerms[] = {"r10", "r12", "r8"};
 
   void load_scalars() {
@@ -198,7 +203,7 @@ class Finish::Writer {
       code_("vctp.16 lr");
     }
     const int64_t count = std::ssize(vectors_);
-    loaded_.erase(7);
+    loaded_.erase(kShifts);
     for (int64_t i = 0; i < count; ++i) {
       const auto [pixel, parity] = vectors_[i];
       shift(3 + i % 2, parity);
@@ -214,8 +219,8 @@ class Finish::Writer {
 
   std::string constant(int vector, int64_t position) {
     if (const auto held = loaded_.find(vector); held == loaded_.end() || held->second != position) {
-      code_("{} q{}, {}", vector == 7 ? "vldrb.s32" : "vldrw.32", vector,
-            stream_.at(position, vector == 7 ? kByteReach : kWordReach));
+      code_("{} q{}, {}", vector == kShifts ? "vldrb.s32" : "vldrw.32", vector,
+            stream_.at(position, vector == kShifts ? kByteReach : kWordReach));
       loaded_[vector] = position;
     }
     return fmt::format("q{}", vector);
@@ -233,27 +238,27 @@ class Finish::Writer {
     if (tile_.terms_slot) code_("vadd.i32 q{0}, q{0}, {1}", value, kTerms[pixel]);
     // The integer pipe is the busier one, unless the multiplier breaks ties too.
     if (finish_.rounds_negatives_ && !tile_.terms_slot && index % 4 == 0) {
-      code_("vadd.i32 q{0}, q{0}, {1}", value, constant(5, bias));
+      code_("vadd.i32 q{0}, q{0}, {1}", value, constant(kBias, bias));
     } else {
-      code_("vmla.s32 q{}, {}, {}", value, constant(5, bias), scalars_[One]);
+      code_("vmla.s32 q{}, {}, {}", value, constant(kBias, bias), scalars_[One]);
     }
     if (finish_.shifts_left_) {
       code_("{1}.s32 q{0}, q{0}, {2}", value, finish_.wide_ ? "vqshl" : "vshl",
-            constant(7, bias + 32));
+            constant(kShifts, bias + 32));
     }
     code_("{1}.s32 q{0}, q{0}, {2}", value, finish_.wide_ ? "vqdmulh" : "vqrdmulh",
-          finish_.uniform_ ? scalars_[Mantissa] : constant(6, bias + 16));
+          finish_.uniform_ ? scalars_[Mantissa] : constant(kMantissas, bias + 16));
   }
 
   void shift(int64_t value, int64_t parity) {
     const int64_t end = (parity + 1) * half_bytes();
-    if (finish_.guards_) code_("vqshl.s32 q{0}, q{0}, {1}", value, constant(7, end - 8));
+    if (finish_.guards_) code_("vqshl.s32 q{0}, q{0}, {1}", value, constant(kShifts, end - 8));
     // Adds x / 2^31 rounded down, which is -1 if x is negative: ties then round away from zero.
     if (finish_.rounds_negatives_) code_("vqdmlah.s32 q{0}, q{0}, {1}", value, scalars_[One]);
     if (finish_.uniform_) {
       code_("vrshl.s32 q{}, {}", value, scalars_[RightShift]);
     } else {
-      code_("vrshl.s32 q{0}, q{0}, {1}", value, constant(7, end - 4));
+      code_("vrshl.s32 q{0}, q{0}, {1}", value, constant(kShifts, end - 4));
     }
   }
 
@@ -295,9 +300,9 @@ void Finish::write(Code& code, Cursor& stream, const Tile& tile) const {
 }
 
 bool sums_fit(const Convolution& conv) {
-  for (int64_t channel = 0; conv.dtype == DType::Int16 && channel < conv.output_channels;
-       ++channel) {
-    if (conv.sum_bound(channel) > INT32_MAX) return false;
+  if (conv.dtype == DType::Int8) return true;
+  for (int64_t channel = 0; channel < conv.output_channels; ++channel) {
+    if (conv.sum_range(channel).bound() > INT32_MAX) return false;
   }
   return true;
 }

@@ -85,7 +85,8 @@ class Finish {
   std::vector<std::pair<Scalar, int32_t>> scalars_;
 };
 
-// Sums are 32 bits wide, which the 16-bit reference's may exceed.
+// Finish takes 32-bit sums. Those of the 8-bit reference wrap too, but the 16-bit one's have 64
+// bits.
 bool sums_fit(const Convolution& conv);
 
 }  // namespace thimble::helium

@@ -61,6 +61,10 @@ std::vector<Chunk> split_depth(DType dtype, int64_t depth);
 // multiplies, so the multiplier never waits.
 class TiledGemm final : public Gemm {
  public:
+  // Of a tile, whose sums wait in scratch.
+  static constexpr int64_t kMostPixels = 3;
+  static constexpr int64_t kMostChannels = 128;
+
   TiledGemm(const GemmShape& shape, Finish finish);
 
   void pack(PackedStream& stream, int64_t first, const Weight& weight) const override;

@@ -8,16 +8,14 @@
 #include <random>
 #include <string_view>
 
+#include "compiler/lower/matrix/mnemonics.h"
+
 namespace thimble::helium {
 namespace {
 
 constexpr int kFirstVector = 16;
 constexpr uint32_t kVectorBits = 0xFFU << kFirstVector;
 constexpr uint32_t kPredicateBit = 1U << 24;
-
-bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
-  return std::ranges::any_of(prefixes, [&](auto prefix) { return text.starts_with(prefix); });
-}
 
 // The bit of each register that is named, in order.
 std::vector<uint32_t> registers_in(const std::string& operands) {
@@ -133,7 +131,7 @@ Instruction::Instruction(std::string source) : text(std::move(source)) {
     reads |= kPredicateBit;
   }
   const auto is = [&](std::initializer_list<std::string_view> prefixes) {
-    return starts_with_any(text, prefixes);
+    return has_prefix(text, prefixes);
   };
   const std::vector<uint32_t> named = registers_in(text.substr(text.find(' ')));
   const size_t written = is({"vst", "str", "vctp"}) ? 0 : is({"ldrd", "vmlalv"}) ? 2 : 1;

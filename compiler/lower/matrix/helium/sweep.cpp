@@ -5,11 +5,6 @@
 
 namespace thimble::helium {
 
-PlacedConvolution::PlacedConvolution(const Layer& layer)
-    : Convolution(layer),
-      pixel_stride(output_channels * byte_size(dtype)),
-      row_stride(output_width * pixel_stride) {}
-
 Sweep::Sweep(const PlacedConvolution& conv) : conv_(conv) {
   const WindowAxis& x = conv.window.x;
   const int64_t pixel_bytes = conv.input_channels * byte_size(conv.dtype);

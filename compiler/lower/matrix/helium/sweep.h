@@ -12,8 +12,6 @@ namespace thimble::helium {
 
 // A convolution and where its outputs go, in bytes. Those of a transposed one's phase have gaps.
 struct PlacedConvolution : Convolution {
-  explicit PlacedConvolution(const Layer& layer);
-
   int64_t pixel_stride;
   int64_t row_stride;
 };

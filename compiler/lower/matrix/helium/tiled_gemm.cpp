@@ -203,9 +203,10 @@ TiledGemm::TiledGemm(const GemmShape& shape, Finish finish)
     : shape_(shape),
       finish_(std::move(finish)),
       chunks_(split_depth(shape.dtype, shape.depth)),
-      blocks_(ChannelBlocks::split(shape.channels, 128)) {
+      blocks_(ChannelBlocks::split(shape.channels, kMostChannels)) {
   const SumRow row{blocks_.size};
-  tile_pixels = shape.runs[0] == 4 ? 2 : std::min<int64_t>(3, shape.runs[0]);
+  // Two tiles of two beat one of three and a lone pixel.
+  tile_pixels = shape.runs[0] == 4 ? 2 : std::min(kMostPixels, shape.runs[0]);
   if (shape.pixel_terms) tile_pixels = std::min(tile_pixels, finish_.most_pixels_with_terms());
   tile_channels_ = std::min<int64_t>(tile_pixels == 1 && !shape.in_pairs ? 6 : 2, row.slots());
   // Loads run up to six slots past the last row.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "compiler/lower/matrix/thumb/reshape.h"
+#include "compiler/lower/matrix/thumb/column.h"
 
 namespace thimble::thumb {
 namespace {
@@ -56,9 +56,11 @@ RowPattern row_pattern(const WindowAxis& axis, int64_t input, int64_t output, in
 
 std::optional<Refusal> depthwise_obstacle(const ConvShape& conv) {
   if (!conv.is_depthwise()) return Refusal{"needs a group for each input channel"};
+  if (!conv.offsets_fit()) return offsets_too_far();
   if (conv.window.taps() > kMostTaps || conv.window.y.size > kMostWindowRows) {
     return Refusal{fmt::format("needs at most {} taps in {} rows", kMostTaps, kMostWindowRows)};
   }
+  // The count of ChannelDivision must fit a register.
   if (conv.input_channels > (int64_t{INT32_MAX} >> ChannelDivision(conv).shift) &&
       conv.output_channels != conv.input_channels) {
     return Refusal{"needs fewer channels at this depth multiplier"};
@@ -80,7 +82,7 @@ class Contest {
 
  private:
   std::optional<double> best_cost_;
-  Lowering best_ = Refusal{"needs narrower side padding, or smaller sums"};
+  Lowering best_ = Refusal{"needs narrower side padding, or sums that fit 32 bits"};
 };
 
 // 16-bit tensors have no zero point.

@@ -7,24 +7,16 @@ namespace {
 
 Filter filter_of(const Convolution& conv, int64_t channel) {
   const std::span<const int8_t> weights = conv.filter(channel);
-  Filter filter{.weights = {weights.begin(), weights.end()},
-                .bias = conv.folded_bias(channel),
-                .least = conv.bias[channel],
-                .most = conv.bias[channel],
-                .multiplier = conv.multipliers[channel]};
-  const int64_t below = lowest_value(conv.dtype) - conv.input_zero_point;
-  const int64_t above = highest_value(conv.dtype) - conv.input_zero_point;
-  for (const int8_t weight : weights) {
-    filter.least += weight * (weight > 0 ? below : above);
-    filter.most += weight * (weight > 0 ? above : below);
-  }
-  return filter;
+  return {.weights = {weights.begin(), weights.end()},
+          .bias = conv.folded_bias(channel),
+          .sums = conv.sum_range(channel),
+          .multiplier = conv.multipliers[channel]};
 }
 
 std::optional<int32_t> constant_output(const Convolution& conv, const Filter& filter) {
   const Multiplier& multiplier = filter.multiplier;
   const bool wide = conv.dtype == DType::Int16;
-  if (!wide && filter.bound() > (INT32_MAX >> std::max(multiplier.exponent, 0))) {
+  if (!wide && filter.sums.bound() > (INT32_MAX >> std::max(multiplier.exponent, 0))) {
     return std::nullopt;  // the sum may wrap, so its ends say nothing
   }
   const auto output = [&](int64_t sum) {
@@ -33,8 +25,8 @@ std::optional<int32_t> constant_output(const Convolution& conv, const Filter& fi
     return static_cast<int32_t>(std::clamp<int64_t>(scaled + conv.output_zero_point,
                                                     conv.clamp.lowest, conv.clamp.highest));
   };
-  const int32_t code = output(filter.least);
-  return code == output(filter.most) ? std::optional(code) : std::nullopt;
+  const int32_t code = output(filter.sums.least);
+  return code == output(filter.sums.most) ? std::optional(code) : std::nullopt;
 }
 
 }  // namespace
@@ -46,7 +38,9 @@ bool Filters::per_tensor() const {
 }
 
 int64_t Filters::bound() const {
-  return std::ranges::max_element(channels, {}, &Filter::bound)->bound();
+  int64_t most = 0;
+  for (const Filter& filter : channels) most = std::max(most, filter.sums.bound());
+  return most;
 }
 
 Filters filters_of(const Convolution& conv) {

@@ -2,7 +2,6 @@
 
 // A layer's output channels, as the DSP and Armv6-M kernels need to know them.
 
-#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -16,15 +15,11 @@ inline constexpr int64_t kCyclesPerFlashByte = 4;
 struct Filter {
   std::vector<int8_t> weights;  // [kH, kW, C / groups]
   int32_t bias = 0;             // for a sum of raw codes
-  // The range of the sum, bias included.
-  int64_t least = 0;
-  int64_t most = 0;
+  SumRange sums;
   Multiplier multiplier;
   // The output, if no input changes it. The fields above are then zero: a dead channel's huge bias
   // and tiny scale must not push the live ones onto a slower path.
   std::optional<int32_t> constant;
-
-  int64_t bound() const { return std::max(-least, most); }
 };
 
 struct Filters {

@@ -30,7 +30,7 @@ Lowering lower_matmul(const Layer& layer, int64_t most_tiled_lines,
     return std::max(highest_value(m.dtype) - zero_point, zero_point - lowest_value(m.dtype));
   };
   const int64_t bound = m.depth * reach(a.zero_point) * reach(b.zero_point);
-  const Filter sums{.least = -bound, .most = bound, .multiplier = m.multiplier};
+  const Filter channel{.sums = {-bound, bound}, .multiplier = m.multiplier};
 
   Lowering best = Refusal{"needs smaller sums, or for int16 a positive factor below 4096"};
   for (const bool tiles_b : {false, true}) {
@@ -47,7 +47,7 @@ Lowering lower_matmul(const Layer& layer, int64_t most_tiled_lines,
                              .output_streamed_step = streamed.output_step,
                              .tiled_zero_point = tiled.zero_point,
                              .streamed_zero_point = streamed.zero_point,
-                             .output = {m.dtype, m.output_zero_point, m.clamp, {sums}}});
+                             .output = {m.dtype, m.output_zero_point, m.clamp, {channel}}});
     if (!code) continue;
     const auto cycles =
         static_cast<double>(m.batches * ceil_div(tiled.lines, at_once) * (code->cycles + 20));

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/lower/matrix/thumb/reshape.h"
+#include "compiler/lower/matrix/phases.h"
+#include "compiler/lower/matrix/thumb/column.h"
 
 namespace thimble::thumb {
 namespace {
@@ -87,6 +88,7 @@ double Multiplication::cycles(int64_t pixels) const {
 
 Lowering lower_conv(const Layer& layer, const StripFamily& family) {
   Convolution conv(layer);
+  if (!conv.offsets_fit()) return offsets_too_far();
   const bool pointwise = conv.is_pointwise();
   const bool column = !pointwise && is_column(conv);
   // What the smallest call brings.
@@ -136,6 +138,7 @@ Lowering lower_conv(const Layer& layer, const StripFamily& family) {
 
 Lowering lower_transposed_conv(const Layer& layer, const StripFamily& family) {
   Convolution conv(layer);
+  if (!conv.offsets_fit()) return offsets_too_far();
   const bool column = is_column(conv);
   if (column) conv = as_row(std::move(conv));
   const int64_t count = conv.window.y.stride * conv.window.x.stride;
@@ -152,7 +155,8 @@ Lowering lower_transposed_conv(const Layer& layer, const StripFamily& family) {
   };
   const int64_t output_step = conv.window.x.stride * conv.output_channels;
   Fields phases;
-  for (const Convolution& phase : phases_of(conv)) {
+  for (int64_t i = 0; i < count; ++i) {
+    const Convolution phase = phase_of(conv, i / conv.window.x.stride, i % conv.window.x.stride);
     const int64_t line = std::max<int64_t>(phase.output_width, 1);
     const int64_t rows = conv.groups * std::max<int64_t>(column ? line : phase.output_height, 1);
     const auto plan = plan_strips(phase, {line, column ? 1 : line, rows, output_step}, family);
