@@ -15,7 +15,6 @@ struct LinearSum {
   int32_t a_weight;
   int32_t b_weight;
   int32_t offset;
-
   int32_t shift;
   int32_t lowest;
   int32_t highest;

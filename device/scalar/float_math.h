@@ -1,7 +1,7 @@
 #pragma once
 
 // Elementary functions for layers that run in float, so that firmware needs no maths library. They
-// are good to a few parts in a million.
+// are good to a few parts in a million: of 1 for erf and sin, and sin only up to about 10^5.
 
 #include "../kernel.h"
 

@@ -25,7 +25,7 @@ class MovementCases {
   std::vector<TestLayer> copies(int rounds) {
     for (int i = 0; i < rounds; ++i) {
       const TensorType type = any_type();
-      transpose(type, random_order(type.rank()));
+      transpose(type, random_.permutation(type.shape.size()));
       strided(any_type());
       concat(any_type());
       pad(any_type(), static_cast<Pad::Mode>(i % 4));
@@ -36,6 +36,7 @@ class MovementCases {
     transpose(random_.activation_type({1, 19, 37, 3}), {0, 3, 1, 2});
     transpose(random_.activation_type({17, 300}), {1, 0});
     transpose(random_.activation_type({2, 9400}), {1, 0});
+    transpose(random_.activation_type({2, 22000}), {1, 0});
     transpose(random_.activation_type({9, 4, 72}), {1, 0, 2});
     pad(random_.activation_type({1, 14, 12, 16}), Pad::Mode::Constant);
     concat(random_.activation_type({1, 12, 9, 20}));
@@ -57,6 +58,7 @@ class MovementCases {
   std::vector<TestLayer> logic(int rounds) {
     for (int i = 0; i < rounds; ++i) {
       compare(static_cast<Compare::Kind>(i % 8), any_type());
+      gather_elements(any_type());
       const TensorType type = any_type();
       add(Where{}, {{random_.array({DType::Bool, narrowed(type.shape)})},
                     {random_.array(type)},
@@ -102,12 +104,6 @@ class MovementCases {
   Shape narrowed(Shape shape) {
     for (int64_t& extent : shape) extent = random_.chance(0.3F) ? 1 : extent;
     return shape;
-  }
-
-  Permutation random_order(int rank) {
-    Permutation order = identity_permutation(rank);
-    for (int i = 1; i < rank; ++i) std::swap(order[i], order[random_.integer(0, i)]);
-    return order;
   }
 
   Array indices(Shape shape, int64_t extent) {
@@ -198,7 +194,9 @@ class MovementCases {
       if (op.exact_constant) other = {DType::Float32, other.shape};
     }
     add(op, {{random_.array(type)}, {random_.array(other), op.exact_constant}});
+  }
 
+  void gather_elements(const TensorType& type) {
     Gather gather;
     gather.elementwise = true;
     gather.axis = static_cast<int>(random_.integer(0, type.rank() - 1));

@@ -21,7 +21,6 @@ std::string armv6m_sum(const LinearSum& sum, CodeRange clamp) {
   const int top = code.here();
   code("ldrsb r4, [r0, r3]");
   code("ldrsb r5, [r2, r3]");
-
   code("muls r4, r6, r4");
   code("muls r5, r7, r5");
   code("adds r4, r4, r5");

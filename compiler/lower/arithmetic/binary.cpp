@@ -38,7 +38,6 @@ Policy portable_combiner(const Layer& layer) {
             {{"a_weight", sum->a_weight},
              {"b_weight", sum->b_weight},
              {"offset", sum->offset},
-
              {"shift", sum->shift},
              {"lowest", clamp.lowest},
              {"highest", clamp.highest}},

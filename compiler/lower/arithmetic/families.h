@@ -2,7 +2,7 @@
 
 // The kernels of each arithmetic operator, and what their descriptors share.
 
-#include "compiler/lower/kernel.h"
+#include "compiler/lower/elementwise.h"
 
 namespace thimble::arithmetic {
 
@@ -19,7 +19,6 @@ struct Policy {
   std::string type;
   Fields fields;
   double cycles = 0;  // an element
-
   std::string scope = "scalar";
 
   std::string qualified() const { return fmt::format("thimble::{}::{}", scope, type); }
@@ -38,16 +37,11 @@ inline double for_each_element(const TensorType& type, double cycles) {
   return cycles * static_cast<double>(type.elements());
 }
 
-inline int64_t row_size(const TensorType& type) { return type.elements() / row_count(type.shape); }
-
 // A kernel that reads each element, or each line, before it writes the same one of its output.
 inline Kernel in_order(const Layer& layer, Kernel kernel) {
   kernel.rows = RowMode::Output;
   kernel.rows_per_pass = 1;
-  kernel.in_place = std::ranges::all_of(kernel.inputs, [&](int index) {
-    const TensorType& input = layer.input(index);
-    return input.bytes() != layer.output().bytes() || input.elements() == layer.output().elements();
-  });
+  kernel.in_place = reads_where_it_writes(layer);
   return kernel;
 }
 

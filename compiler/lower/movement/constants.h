@@ -5,7 +5,8 @@
 
 #include "compiler/lower/assembly.h"
 
-// Constants without literal pools, which execute-only memory forbids. These may change the flags.
+// Constants for routines that are written for Armv6-M and Thumb-2 alike. Unlike those of
+// lower/immediates.h, these may change the flags.
 namespace thimble::movement {
 
 // Without Thumb-2, `target` is a low register.

@@ -1,15 +1,10 @@
-#include <algorithm>
-
+#include "compiler/lower/elementwise.h"
 #include "compiler/lower/movement/constants.h"
 #include "compiler/lower/movement/lowerings.h"
 #include "compiler/ops/cast.h"
 
 namespace thimble::movement {
 namespace {
-
-int64_t elements_per_row(const Layer& layer) {
-  return layer.output().elements() / std::max<int64_t>(row_count(layer.output().shape), 1);
-}
 
 Kernel conversion_kernel(const Layer& layer, std::string function, std::string params_type,
                          Fields params, double cycles_per_element) {
@@ -34,7 +29,7 @@ Lowering lower_float_conversion(const Layer& layer) {
       to_float ? fmt::format("scalar::dequantize<{}>", c_type(other.dtype))
                : fmt::format("scalar::quantize<{}, {}>", c_type(other.dtype), codes);
   return conversion_kernel(layer, function, "scalar::FloatConversion",
-                           {{"row_size", elements_per_row(layer)},
+                           {{"row_size", row_size(layer.output())},
                             {"scale", codes ? other.scale() : 1.0F},
                             {"zero_point", codes ? other.zero_point() : 0},
                             {"lowest", lowest_value(other.dtype)},
@@ -115,7 +110,7 @@ Lowering lower_conversion(const Layer& layer) {
   return conversion_kernel(
       layer, fmt::format("scalar::rescale<{}, {}>", c_type(from.dtype), c_type(to.dtype)),
       "scalar::Rescale",
-      {{"row_size", elements_per_row(layer)},
+      {{"row_size", row_size(layer.output())},
        {"input_zero_point", by.input_zero},
        {"mantissa", by.mantissa},
        {"rounding", by.rounding},
@@ -142,7 +137,7 @@ Lowering lower_tuned_rescale(const Layer& layer, InstructionSet set) {
                                                                    to.dtype == DType::Int16);
   return conversion_kernel(layer, "scalar::tuned_rescale", "scalar::TunedRescale",
                            {{"routine", Routine{"rescale", "scalar::Elements", body}},
-                            {"row_size", elements_per_row(layer)}},
+                            {"row_size", row_size(layer.output())}},
                            helium ? 5 : 17);
 }
 

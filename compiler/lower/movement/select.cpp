@@ -1,5 +1,6 @@
-#include <algorithm>
+#include <array>
 
+#include "compiler/lower/elementwise.h"
 #include "compiler/lower/movement/block.h"
 #include "compiler/lower/movement/lowerings.h"
 #include "compiler/ops/compare.h"
@@ -14,13 +15,6 @@ Fields operand_walk(const Layer& layer) {
     strides.push_back(broadcast_strides(layer.graph[id].type.shape, shape));
   }
   return broadcast_fields(shape, strides);
-}
-
-// Whether each input of the output's size is read just where the output is written.
-bool reads_where_it_writes(const Layer& layer) {
-  return std::ranges::all_of(layer.graph.types(layer.node.inputs), [&](const TensorType& input) {
-    return input.bytes() != layer.output().bytes() || input.elements() == layer.output().elements();
-  });
 }
 
 // As scalar::Compare has it.

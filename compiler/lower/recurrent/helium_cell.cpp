@@ -2,7 +2,6 @@
 
 #include "compiler/lower/assembly.h"
 #include "compiler/lower/immediates.h"
-#include "compiler/lower/recurrent/projections.h"
 #include "compiler/ops/lstm.h"
 
 namespace thimble {

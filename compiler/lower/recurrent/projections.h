@@ -2,7 +2,6 @@
 
 // The matrix-vector products of a recurrent layer, packed for each instruction set.
 
-#include <optional>
 #include <string_view>
 #include <vector>
 

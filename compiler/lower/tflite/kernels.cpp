@@ -1,5 +1,6 @@
 // The kernels of the operators that only TFLite has.
 
+#include "compiler/lower/elementwise.h"
 #include "compiler/lower/fields.h"
 #include "compiler/lower/registry.h"
 #include "compiler/lower/tflite/rescaled_rows.h"
@@ -88,7 +89,7 @@ Lowering lower_quantized_sigmoid(const Layer& layer) {
   return Kernel{.header = "scalar/quantized_sigmoid.h",
                 .function = fmt::format("scalar::quantized_sigmoid<{}>", op.tanh),
                 .params_type = "scalar::QuantizedSigmoid",
-                .params = {{"row_size", x.elements() / row_count(x.shape)},
+                .params = {{"row_size", row_size(x)},
                            {"factor", rescale.factor},
                            {"shift", rescale.shift},
                            {"table", sigmoid_table()}},

@@ -3,7 +3,6 @@
 #include "compiler/lower/assembly.h"
 #include "compiler/lower/fields.h"
 #include "compiler/lower/immediates.h"
-#include "compiler/lower/recurrent/projections.h"
 
 namespace thimble {
 namespace {
