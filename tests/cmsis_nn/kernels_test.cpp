@@ -145,6 +145,36 @@ TEST_P(CmsisNn, TheRealLibraryGivesTheReferenceBytes) {
   check_library(GetParam(), 150, *library);
 }
 
+TestLayer long_depthwise(int64_t length) {
+  Random random(2);
+  return conv_layer(random, {{1, 1, length, 2}, 2, {{}, {2, 64}}, 2});
+}
+
+TEST(CmsisNnLimits, TheRealLibraryTakesTheLongestDepthwiseLayer) {
+  const auto library = with_real_cmsis_nn("cortex-m4");
+  if (!library) GTEST_SKIP() << "THIMBLE_CMSIS_NN is not set";
+  const KernelList kernels = cmsis_nn_kernels();
+  check_kernels("cortex-m4", {long_depthwise(32767)}, {.kernels = &kernels, .simulator = *library});
+}
+
+TEST(CmsisNnLimits, ALongerDepthwiseLayerKeepsOurKernel) {
+  EXPECT_THAT(choice_for(long_depthwise(33000), "cortex-m4").refusals,
+              ::testing::Contains(::testing::HasSubstr("32,767")));
+}
+
+TEST(CmsisNnLimits, EmptyTensorsAreDeclined) {
+  const Operand empty{Random(3).activations({2, 0})};
+  Binary maximum;
+  maximum.kind = Binary::Kind::Maximum;
+  for (const TestLayer& layer :
+       {make_layer(make_op(maximum), {empty, empty}), make_layer(make_op(Softmax()), {empty})}) {
+    std::vector<std::string> refusals;
+    EXPECT_FALSE(fastest_kernel({layer.graph, layer.graph.nodes[0], find_target("cortex-m4")},
+                                cmsis_nn_kernels(), refusals));
+    EXPECT_THAT(refusals, ::testing::ElementsAre(::testing::HasSubstr("empty")));
+  }
+}
+
 TEST(CmsisNnLimits, ShapesThatTheLibraryGetsWrongKeepOurKernels) {
   Random random(1);
   const auto transposed = [&](const Shape& input, const Window& window) {

@@ -1,4 +1,5 @@
 #include "compiler/lower/cmsis_nn/descriptors.h"
+#include "compiler/lower/elementwise.h"
 #include "compiler/ops/binary.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/softmax.h"
@@ -45,7 +46,7 @@ Lowering lower_elementwise(const Layer& layer) {
   return Kernel{.header = "cmsis_nn/arithmetic.h",
                 .function = fmt::format("cmsis::elementwise<{}>", multiply),
                 .params_type = "cmsis::Elementwise",
-                .params = {{"row_elements", output.elements() / row_count(output.shape)},
+                .params = {{"row_elements", row_size(output)},
                            {"block", repeats ? block : 0},
                            {"a_repeats", a.elements() < output.elements()},
                            {"b_repeats", b.elements() < output.elements()},

@@ -10,6 +10,8 @@ KernelDescriptor int8_kernel(const std::string& name, std::vector<std::string> o
           .lower = [lower](const Layer& layer) -> Lowering {
             if (layer.input().dtype != DType::Int8 || layer.output().dtype != DType::Int8)
               return Refusal{"needs int8"};
+            if (layer.input().elements() == 0 || layer.output().elements() == 0)
+              return Refusal{"a tensor is empty"};
             Lowering lowering = lower(layer);
             if (auto* kernel = std::get_if<Kernel>(&lowering)) {
               kernel->cycles = estimated_cycles(layer);

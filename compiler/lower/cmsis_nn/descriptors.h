@@ -21,7 +21,7 @@ inline constexpr int64_t kLongestExtent = 65535;
 // arm_transpose_s8 gathers eight rows at a time with Helium, by 16-bit offsets.
 inline constexpr int64_t kLongestTransposedRow = kLongestExtent / 7;
 
-// A descriptor that refuses all but int8 layers before it asks `lower`.
+// A descriptor that refuses empty layers, and all but int8 ones, before it asks `lower`.
 KernelDescriptor int8_kernel(const std::string& name, std::vector<std::string> ops,
                              const std::string& accepts, Lowering (*lower)(const Layer&));
 

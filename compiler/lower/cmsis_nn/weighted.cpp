@@ -110,8 +110,13 @@ Lowering lower_convolution(const Layer& layer) {
       y.size == 1 && x.stride > 1 && x.padded()) {
     return Refusal{"with Helium, released versions are wrong for a strided and padded 1xN layer"};
   }
-  return conv.groups > 1 && conv.is_depthwise() ? depthwise_convolution(conv, layer.target.set)
-                                                : general_convolution(conv, layer.target.set);
+  if (conv.groups == 1 || !conv.is_depthwise()) return general_convolution(conv, layer.target.set);
+  // The depthwise functions hold a window's position in an int16_t.
+  if (std::max({conv.input_height + y.pad_after, conv.input_width + x.pad_after, y.pad_before,
+                x.pad_before}) > INT16_MAX) {
+    return Refusal{"the library is wrong for a depthwise layer more than 32,767 pixels long"};
+  }
+  return depthwise_convolution(conv, layer.target.set);
 }
 
 Lowering lower_linear(const Layer& layer) {
