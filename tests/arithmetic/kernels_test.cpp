@@ -2,6 +2,7 @@
 
 #include "compiler/ops/binary.h"
 #include "compiler/ops/pointwise.h"
+#include "compiler/ops/pool2d.h"
 #include "compiler/ops/reduce.h"
 #include "tests/arithmetic/cases.h"
 #include "tests/support/kernel_harness.h"
@@ -43,6 +44,16 @@ TEST(ArithmeticKernels, CortexM55WithClang) {
 TEST(ArithmeticKernels, EdgeCases) {
   Random random(8);
   check_kernels("cortex-m55", edge_layers(random));
+}
+
+// A maximum divides by nothing, so it has no reason to leave the tuned kernels as an average does.
+TEST(ArithmeticKernels, ALargeGlobalMaximumIsTuned) {
+  Pool2d op;
+  op.kind = Pool2d::Kind::Max;
+  op.window = {{20}, {20}};
+  const TestLayer layer =
+      make_layer(make_op(op), {{Random(9).activations({1, 20, 20, 8}, DType::Int16)}});
+  check_kernels("cortex-m55", {layer}, {.prefix = "helium.reduce"});
 }
 
 TEST(ArithmeticKernels, FloatsAndPlainIntegers) {

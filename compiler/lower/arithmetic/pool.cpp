@@ -110,10 +110,12 @@ lanes::Loop window_loop(const Layer& layer, const Pooling& pool, InstructionSet 
   const TensorType& input = layer.input();
   const Window& window = pool.op.window;
   const int64_t channels = input.shape[3];
-  const lanes::LoopShape shape{.streams = {{input.dtype, true, window.x.stride * channels, true},
-                                           {input.dtype, true, channels}},
-                               .length = channels,
-                               .lane_bits = pool.averages() ? 32 : lanes::bits_of(input.dtype)};
+  // A stride past the width is never taken, and may not fit an instruction.
+  const int64_t stride = std::min(window.x.stride, input.shape[2]) * channels;
+  const lanes::LoopShape shape{
+      .streams = {{input.dtype, true, stride, true}, {input.dtype, true, channels}},
+      .length = channels,
+      .lane_bits = pool.averages() ? 32 : lanes::bits_of(input.dtype)};
   return lanes::write_loop(set, shape, [&](lanes::Lanes& code) {
     const lanes::Temp total{0};
     const lanes::Temp value{1};

@@ -26,7 +26,8 @@ std::variant<Reduction, Refusal> global_pool(const Layer& layer) {
                    .per_image = true,
                    .factor = averaging_factor(op.window.taps()),
                    .clamp = op.clamp.codes(layer.output())};
-  if (!averages_by_product(input, result.count)) result.divisor = result.count;
+  if (result.kind == Reduce::Kind::Sum && !averages_by_product(input, result.count))
+    result.divisor = result.count;
   return result;
 }
 
