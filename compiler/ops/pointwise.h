@@ -3,6 +3,7 @@
 #include "compiler/ir/op.h"
 #include "compiler/ops/support/clamp.h"
 #include "compiler/ops/support/multiplier.h"
+#include "compiler/ops/support/pieces.h"
 
 namespace thimble {
 
@@ -74,13 +75,15 @@ struct Pointwise final : Op {
     CodeRange clamp;
   };
   // The integer form is the ramp if there is one, else the table for an Int8 input, else the
-  // segments.
+  // pieces if there are any, else the segments.
   std::optional<Ramp> ramp(const TensorType& input, const TensorType& output) const;
   // The output for each input code from -128 up, ramp or not.
   std::vector<int64_t> table(const TensorType& input, const TensorType& output) const;
   // For fixed_point::interpolate. An Int8 output's codes have 8 fractional bits here, which are
   // then rounded off with ties upward.
   std::vector<int16_t> segments(const TensorType& input, const TensorType& output) const;
+  // None unless the segments would be far off for some input code, as at a step or a pole.
+  std::vector<Piece> pieces(const TensorType& input, const TensorType& output) const;
 
   std::string_view name() const override { return "pointwise"; }
   std::string attributes() const override;

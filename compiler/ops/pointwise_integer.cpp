@@ -1,6 +1,9 @@
-// The integer forms of a Pointwise: ramps, tables and interpolated segments.
+// The integer forms of a Pointwise: ramps, tables, equal segments and fitted pieces.
 
 #include <cmath>
+#include <map>
+#include <mutex>
+#include <tuple>
 
 #include "compiler/ops/pointwise.h"
 #include "compiler/ops/support/fixed_point.h"
@@ -88,6 +91,42 @@ std::optional<int64_t> tflite_code(Function function, int32_t x, const TensorTyp
   }
 }
 
+int64_t segment_code(std::span<const int16_t> ends, int64_t code, DType output) {
+  const int32_t value = fixed_point::interpolate(ends, static_cast<int32_t>(code));
+  return output == DType::Int8 ? (value + 128) >> 8 : value;
+}
+
+// The output for each Int16 code from the lowest up, rounded once.
+std::vector<int64_t> exact_codes(const Pointwise& op, const TensorType& input,
+                                 const TensorType& output) {
+  std::vector<float> reals;
+  for (int32_t code = INT16_MIN; code <= INT16_MAX; ++code) {
+    reals.push_back(input.scale() * static_cast<float>(code - input.zero_point()));
+  }
+  const Array x = Array::from_floats({std::ssize(reals)}, reals);
+  Array y(x.type());
+  op.evaluate_float({&x, 1}, {&y, 1});
+  return quantize(y, output.dtype, output.quantization.value()).integers();
+}
+
+std::vector<Piece> pieces_if_needed(const Pointwise& op, const TensorType& input,
+                                    const TensorType& output) {
+  // Whole numbers may go on to be indices, where a small error makes a large one. Other results
+  // may be off by what is one step at 8 bits.
+  const bool rounds = std::ranges::any_of(op.steps, [](const Pointwise::Step& step) {
+    return step.function == Function::Floor || step.function == Function::Ceil ||
+           step.function == Function::Round;
+  });
+  const int64_t tolerance = rounds ? 0 : output.dtype == DType::Int8 ? 1 : 256;
+  const std::vector<int64_t> exact = exact_codes(op, input, output);
+  const std::vector<int16_t> ends = op.segments(input, output);
+  for (int64_t code = INT16_MIN; code <= INT16_MAX; ++code) {
+    if (std::abs(segment_code(ends, code, output.dtype) - exact[code - INT16_MIN]) > tolerance)
+      return fit_pieces(exact, output.dtype);
+  }
+  return {};
+}
+
 }  // namespace
 
 std::optional<Pointwise::Ramp> Pointwise::ramp(const TensorType& input,
@@ -158,6 +197,21 @@ std::vector<int16_t> Pointwise::segments(const TensorType& input, const TensorTy
   return ends;
 }
 
+// Trying every code takes milliseconds, and the reference asks again for each sample. So answers
+// are remembered.
+std::vector<Piece> Pointwise::pieces(const TensorType& input, const TensorType& output) const {
+  THIMBLE_ASSERT(input.dtype == DType::Int16);
+  constexpr size_t kMostRemembered = 4096;
+  const std::tuple key{attributes(),   input.scale(),       input.zero_point(),
+                       output.scale(), output.zero_point(), output.dtype};
+  static std::mutex mutex;
+  static std::map<std::remove_const_t<decltype(key)>, std::vector<Piece>> known;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = known.find(key); found != known.end()) return found->second;
+  if (known.size() == kMostRemembered) known.clear();
+  return known.emplace(key, pieces_if_needed(*this, input, output)).first->second;
+}
+
 void Pointwise::evaluate_integer(Inputs inputs, Outputs outputs) const {
   const TensorType& input = inputs[0].type();
   const TensorType output = outputs[0].type();
@@ -169,13 +223,11 @@ void Pointwise::evaluate_integer(Inputs inputs, Outputs outputs) const {
   } else if (input.dtype == DType::Int8) {
     const std::vector<int64_t> results = table(input, output);
     for (int64_t& code : codes) code = results[code - INT8_MIN];
+  } else if (const std::vector<Piece> fitted = pieces(input, output); !fitted.empty()) {
+    for (int64_t& code : codes) code = evaluate_pieces(fitted, code);
   } else {
-    THIMBLE_ASSERT(input.dtype == DType::Int16);
     const std::vector<int16_t> ends = segments(input, output);
-    for (int64_t& code : codes) {
-      code = fixed_point::interpolate(ends, static_cast<int32_t>(code));
-      if (output.dtype == DType::Int8) code = (code + 128) >> 8;
-    }
+    for (int64_t& code : codes) code = segment_code(ends, code, output.dtype);
   }
   outputs[0] = Array::from_integers(output, codes);
 }

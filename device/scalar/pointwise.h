@@ -23,6 +23,22 @@ struct Segments {
   }
 };
 
+// Straight pieces of any length, for a function with a step or a pole.
+struct Pieces {
+  int32_t count;
+  const int16_t* firsts;  // the code at which each starts, rising from the lowest
+  const int16_t* values;  // at those codes
+  const int32_t* slopes;  // Q16.15
+
+  int32_t operator()(int32_t code) const {
+    int32_t at = 0;
+    for (int32_t left = count; left > 1; left -= left >> 1) {
+      if (firsts[at + (left >> 1)] <= code) at += left >> 1;
+    }
+    return values[at] + (((code - firsts[at]) * slopes[at] + (1 << 14)) >> 15);
+  }
+};
+
 // Two half-lines that meet at zero.
 struct Ramp {
   int32_t zero_point;

@@ -110,6 +110,7 @@ void add_large_shapes(Random& random, std::vector<TestLayer>& layers) {
     pool(kind, {{3}, {3}}, {1, 3, 3, 260}, DType::Int8);
     pool(kind, {{20}, {20}}, {1, 20, 20, 3}, DType::Int16);
   }
+  pool(Pool2d::Kind::Max, {{2}, {2, kMaxElements}}, {1, 3, 3, 80}, DType::Int16);
   layers.push_back(make_layer(make_op(Softmax()), {{random.activations({1, 1001})}}));
   layers.push_back(make_layer(make_op(Softmax()), {{random.activations({4500})}}));
   layers.push_back(make_layer(make_op(Binary()),
@@ -118,12 +119,49 @@ void add_large_shapes(Random& random, std::vector<TestLayer>& layers) {
                                                   {random.activations({2, 1, 2, 1, 5})}}));
 }
 
+// The largest sums that are accepted, of the codes that make them largest.
+void add_fullest_sums(Random& random, std::vector<TestLayer>& layers) {
+  const auto lowest = [](const TensorType& type) {
+    std::vector<int64_t> codes(type.elements(), lowest_value(type.dtype));
+    codes.back() = highest_value(type.dtype);
+    return Operand{Array::from_integers(type, codes)};
+  };
+  for (const TensorType& input :
+       {coded(DType::Int8, {256, 12}, 0.5F, 127), coded(DType::Int8, {257, 4}, 0.5F, 127),
+        coded(DType::Int16, {65535}, 0.5F)}) {
+    layers.push_back(make_layer(make_op(Reduce()), {lowest(input)}, {&input, 1}));
+  }
+  const TensorType line = coded(DType::Int8, {4095}, 1e-4F);
+  layers.push_back(make_layer(make_op(Softmax()), {lowest(line)}));
+  Norm norm;
+  norm.kind = Norm::Kind::Group;
+  layers.push_back(make_layer(make_op(norm), {lowest(coded(DType::Int16, {1, 64, 64, 16}, 0.5F)),
+                                              {random.floats({16}), true},
+                                              {random.floats({16}), true}}));
+}
+
+// Functions that equal segments cannot follow, on both ends of the range and all around zero.
+void add_steps_and_poles(std::vector<TestLayer>& layers) {
+  std::vector<int64_t> codes;
+  for (int64_t code = -100; code <= 100; ++code) codes.push_back(code);
+  for (int64_t code = INT16_MIN; code <= INT16_MAX; code += 257) codes.push_back(code);
+  const Array x = Array::from_integers(coded(DType::Int16, {std::ssize(codes)}, 3e-4F), codes);
+  for (const TensorType& output :
+       {coded(DType::Int16, x.shape(), 4e-4F), coded(DType::Int8, x.shape(), 0.1F, -9)}) {
+    for (const Function function : {Function::Reciprocal, Function::Floor}) {
+      layers.push_back(make_layer(make_op(Pointwise::of(function)), {{x}}, {&output, 1}));
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<TestLayer> edge_layers(Random& random) {
   std::vector<TestLayer> layers;
   add_extreme_scales(random, layers);
   add_large_shapes(random, layers);
+  add_fullest_sums(random, layers);
+  add_steps_and_poles(layers);
   // A constant with few channels, on either side.
   for (const bool first : {false, true}) {
     Binary op;

@@ -95,12 +95,47 @@ TEST(IntegerReference, PointwiseIsNearFloat) {
 TEST(IntegerReference, SegmentsOfASmoothFunctionAreWithinTwoSteps) {
   const TensorType input{DType::Int16, {65536}, Quantization::per_tensor(0x1p-12F)};
   const Pointwise gelu = Pointwise::of(Function::Gelu);
+  EXPECT_TRUE(gelu.pieces(input, input).empty());
   const std::vector<int16_t> ends = gelu.segments(input, input);
   for (int32_t code = INT16_MIN; code <= INT16_MAX; code += 7) {
     const double x = code * 0x1p-12;
     ASSERT_NEAR(fixed_point::interpolate(ends, code), code * std::erfc(-x / std::sqrt(2)) / 2, 2)
         << code;
   }
+}
+
+// The greatest distance from `function`, in codes, over every Int16 input of a scale of 2^-12.
+double worst_error(Function kind, double (*function)(double), const TensorType& output) {
+  std::vector<int64_t> codes(65536);
+  std::iota(codes.begin(), codes.end(), INT16_MIN);
+  const Array x =
+      Array::from_integers({DType::Int16, {65536}, Quantization::per_tensor(0x1p-12F)}, codes);
+  const std::vector<int64_t> results =
+      evaluate(Pointwise::of(kind), {&x, 1}, {&output, 1}).at(0).integers();
+  const auto highest = static_cast<double>(highest_value(output.dtype));
+  double worst = 0;
+  for (size_t i = 0; i < codes.size(); ++i) {
+    const double real = function(static_cast<double>(codes[i]) * 0x1p-12);
+    if (std::isnan(real)) continue;
+    const double code =
+        std::clamp(real / output.scale() + output.zero_point(), -highest - 1, highest);
+    worst = std::max(worst, std::abs(code - static_cast<double>(results[i])));
+  }
+  return worst;
+}
+
+TEST(IntegerReference, StepsAreExactAndPolesWithinACodeAndAHalf) {
+  const TensorType wide{DType::Int16, {65536}, Quantization::per_tensor(0x1p-11F)};
+  const TensorType narrow{DType::Int8, {65536}, Quantization::per_tensor(0x1p-4F, 5)};
+  const TensorType coarse{DType::Int16, {65536}, Quantization::per_tensor(0x1p-4F)};
+  const auto sign = [](double x) { return x == 0 ? 0 : std::copysign(1.0, x); };
+  const auto reciprocal = [](double x) { return 1 / x; };
+  EXPECT_EQ(worst_error(Function::Sign, sign, wide), 0);
+  EXPECT_EQ(worst_error(Function::Floor, [](double x) { return std::floor(x); }, coarse), 0);
+  EXPECT_EQ(worst_error(Function::Round, [](double x) { return std::nearbyint(x); }, narrow), 0);
+  EXPECT_LE(worst_error(Function::Log, [](double x) { return std::log(x); }, wide), 1.51);
+  EXPECT_LE(worst_error(Function::Reciprocal, reciprocal, wide), 1.51);
+  EXPECT_LE(worst_error(Function::Reciprocal, reciprocal, narrow), 0.51);
 }
 
 TEST(IntegerReference, ReductionsAndPoolsAreNearFloat) {
@@ -190,6 +225,8 @@ TEST(LinearSum, IsFoundAndExactOnEveryPair) {
     const TensorType b = random.activation_type({256});
     TensorType output = random.activation_type({256, 256});
     output.quantization->scales = {(a.scale() + b.scale()) * random.real(0.15F, 1)};
+    // Nearly every sum saturates, or none leaves the zero point.
+    if (i < 2) output.quantization->scales[0] *= i == 0 ? 0.02F : 1e4F;
     const auto form = arithmetic::fit_linear_sum(op, a, b, output);
     if (!form) FAIL() << "case " << i;
     const CodeRange clamp = op.limits(output);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "compiler/lower/arithmetic/families.h"
 #include "compiler/lower/arithmetic/lanes/loop.h"
 #include "compiler/lower/arithmetic/reduction.h"
@@ -9,6 +11,23 @@
 
 namespace thimble::arithmetic {
 namespace {
+
+Policy search_pieces(const std::vector<Piece>& pieces) {
+  std::vector<int16_t> firsts;
+  std::vector<int16_t> values;
+  std::vector<int32_t> slopes;
+  for (const Piece& piece : pieces) {
+    firsts.push_back(piece.first);
+    values.push_back(piece.value);
+    slopes.push_back(piece.slope);
+  }
+  return {"Pieces",
+          {{"count", pieces.size()},
+           {"firsts", table(firsts)},
+           {"values", table(values)},
+           {"slopes", table(slopes)}},
+          24 + 12 * std::log2(static_cast<double>(pieces.size()))};
+}
 
 Policy portable_function(const Layer& layer) {
   const auto& op = layer.op<Pointwise>();
@@ -28,6 +47,7 @@ Policy portable_function(const Layer& layer) {
              {"output", output_stage_fields(output.zero_point(), ramp->clamp)}},
             45};
   }
+  if (const auto pieces = op.pieces(input, output); !pieces.empty()) return search_pieces(pieces);
   return {fmt::format("Segments<{}>", c_type(output.dtype)),
           {{"ends", table(op.segments(input, output))}},
           24};
@@ -130,6 +150,8 @@ Lowering lower_tuned_pointwise(const Layer& layer, InstructionSet set) {
       code.look_up(result, kTable, output.dtype, x);
       code.store(kResults, result);
     };
+  } else if (!op.pieces(input, output).empty()) {
+    return Refusal{"its function has a step, a pole or a sharp bend, and needs a search"};
   } else {
     values = table(op.segments(input, output));
     body = [&](lanes::Lanes& code) {
@@ -157,10 +179,10 @@ KernelList pointwise_kernels() {
   return with_tuned(
       {.name = "scalar.pointwise",
        .ops = {"pointwise"},
-       .accepts = "int8 by a table; int16 by a rescale or an interpolated table; float",
+       .accepts = "int8 by a table; int16 by a rescale, equal segments or fitted pieces; float",
        .lower = lower_portable_pointwise,
        .takes_float = true},
-      "int8 or int16", lower_tuned_pointwise);
+      "int8; int16 by a rescale or equal segments", lower_tuned_pointwise);
 }
 
 }  // namespace thimble::arithmetic
