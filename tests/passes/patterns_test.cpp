@@ -9,6 +9,7 @@
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/convert.h"
 #include "compiler/ops/gather.h"
+#include "compiler/ops/linear.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/where.h"
 #include "tests/passes/graphs.h"
@@ -313,6 +314,21 @@ TEST_F(Passes, EqualWorkIsDoneOnce) {
   const TensorId b = n.binary(Add, x, n.constant(bias));
   const TensorId other = n.binary(Add, x, n.weights({4}));
   EXPECT_EQ(layers(compose::concat(n, {a, b, other}, 1)), "binary binary concat");
+}
+
+TEST_F(Passes, ConstantChannelsStayOutOfABiasThatCannotHoldThem) {
+  const auto codes = [&](DType dtype, const Shape& shape, int64_t code) {
+    const std::vector<int64_t> values(element_count(shape), code);
+    return n.constant(Array::from_integers({dtype, shape, Quantization::per_tensor(1)}, values));
+  };
+  const auto layer = [&](TensorId x, TensorId weights, TensorId bias, float scale) {
+    return n.add(Linear{}, {x, weights, bias}, {DType::Int16, {}, Quantization::per_tensor(scale)});
+  };
+  // TFLite lets a 16-bit layer have a 32-bit bias, and 600 * 127 * 32,000 is past 2^31.
+  TensorId x = n.input("x", {DType::Int16, {1, 4}, Quantization::per_tensor(1)});
+  x = layer(x, codes(DType::Int8, {600, 4}, 0), codes(DType::Int32, {600}, 32'000), 1);
+  n.out(layer(x, codes(DType::Int8, {2, 600}, 127), codes(DType::Int32, {2}, 0), 1e5F));
+  expect_equivalent(graph, run_passes(integer_passes({}), graph));
 }
 
 TEST_F(Passes, ALongChainNeedsNoDeepRecursion) {

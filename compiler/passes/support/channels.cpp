@@ -25,12 +25,13 @@ bool has_channels(const TensorType& type) {
   return type.is_quantized() && type.rank() > 0 && type.elements() > 0;
 }
 
-// No sum may wrap, or its bounds would not bound the output.
+// No sum may wrap, or its bounds would not bound the output; and the bias must hold any of them.
 bool sums_are_safe(const Graph& graph, const Node& node) {
   const TensorType& weights = graph[node.inputs[1]].type;
   const bool wide = graph[node.output()].type.dtype != DType::Int8;
   const int64_t products = weights.elements() / weights.shape[0] * 128 * (wide ? 1 << 15 : 255);
-  const int64_t limit = (wide ? int64_t{1} << 47 : INT32_MAX) - products;
+  const bool wide_bias = wide && graph[node.inputs[2]].type.dtype == DType::Int64;
+  const int64_t limit = (wide_bias ? int64_t{1} << 47 : INT32_MAX) - products;
   return std::ranges::all_of(graph[node.inputs[2]].constant.value().integers(),
                              [&](int64_t bias) { return bias > -limit && bias < limit; });
 }
