@@ -110,7 +110,7 @@ Patches collect_patches(const PatchReader& reader, int64_t groups, const std::ve
   const int64_t samples = std::ssize(exact);
   const int64_t each = std::clamp<int64_t>(
       std::min(kMostValues / reader.size(), kMostRows) / samples, 1, reader.positions());
-  Patches patches{samples * each, samples / 4 * each, groups, reader.size() / groups};
+  Patches patches{samples * each, each, samples / 4 * each, groups, reader.size() / groups};
   patches.exact.resize(patches.rows * reader.size());
   patches.rounded.resize(patches.exact.size());
   // Steps near the golden section of the positions, and coprime to them, spread evenly.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 #include "compiler/quantize/parallel.h"
 #include "compiler/quantize/weights.h"
@@ -31,18 +32,47 @@ Floats gram_of(const Floats& inputs) {
   return gram;
 }
 
+// How much each row counts in a mean that the bias is to take up; they average 1.
+//
+// Rounded weights err in proportion to the input. In a plain mean, the loud samples would so decide
+// an offset that is small to them, and larger than the whole error of a faint one. Hence each
+// sample counts by the inverse of its error's variance, as in generalized least squares. With 8-bit
+// inputs their own rounding, which is the same for all, makes most of that variance.
+Eigen::VectorXf row_shares(const Patches& patches, const TensorType& x) {
+  Eigen::VectorXf shares = Eigen::VectorXf::Ones(patches.rows);
+  if (x.dtype == DType::Int8) return shares;
+  // Rounding the inputs costs as much as rounding the weights, at an input of this many steps.
+  constexpr double kTypicalWeightCode = 64;
+  constexpr double kFloor = kTypicalWeightCode * kTypicalWeightCode;
+  const int64_t row_size = patches.groups * patches.depth;
+  for (int64_t row = 0; row < patches.rows; row += patches.sample_rows) {
+    const auto values =
+        std::span(patches.rounded).subspan(row * row_size, patches.sample_rows * row_size);
+    double power = 0;
+    for (const double value : values) power += (value / x.scale()) * (value / x.scale());
+    power /= static_cast<double>(values.size());
+    shares.segment(row, patches.sample_rows).setConstant(static_cast<float>(1 / (power + kFloor)));
+  }
+  return shares / shares.mean();
+}
+
 // One group of output channels. Each matrix has a column for each patch, or else for each channel.
 class GroupFit {
  public:
-  GroupFit(const Patches& patches, int64_t group, Floats weights, float step, int threads)
-      : patches_(patches), weights_(std::move(weights)), step_(step), threads_(threads) {
+  GroupFit(const Patches& patches, const Eigen::VectorXf& shares, int64_t group, Floats weights,
+           float step, int threads)
+      : patches_(patches),
+        shares_(shares),
+        weights_(std::move(weights)),
+        step_(step),
+        threads_(threads) {
     const int64_t stride = patches.groups * patches.depth;
     const auto of_group = [&](const std::vector<float>& values) {
       return columns_of(values, group * patches.depth, patches.depth, stride, patches.rows);
     };
     inputs_ = of_group(patches.rounded);
     wanted_ = weights_.transpose() * of_group(patches.exact);
-    mean_ = inputs_.rowwise().mean();
+    mean_ = mean_of(inputs_);
     inputs_.colwise() -= mean_;
   }
 
@@ -58,7 +88,7 @@ class GroupFit {
       block.gram = gram_of(training_part(block));
     });
     Floats residual = wanted_ - weights_.transpose() * inputs_;
-    residual.colwise() -= Eigen::VectorXf(residual.rowwise().mean());
+    residual.colwise() -= mean_of(residual);
     for (Block& block : blocks_) {
       if (patches_.held_out == 0) break;
       regress(block, residual);
@@ -79,18 +109,25 @@ class GroupFit {
     Floats errors = wanted_ - reals.transpose() * inputs_;
     errors.colwise() -= Eigen::VectorXf(reals.transpose() * mean_);
     for (int64_t channel = 0; channel < errors.rows(); ++channel) {
-      double count = 0;
+      double total = 0;
+      double total_squares = 0;
       double sum = 0;
       double squares = 0;
       for (int64_t row = 0; row < errors.cols(); ++row) {
         const auto output = static_cast<float>(wanted_(channel, row) + bias[channel]);
         if (clamp(output) != output) continue;
-        ++count;
-        sum += errors(channel, row);
-        squares += errors(channel, row) * errors(channel, row);
+        const float error = shares_[row] * errors(channel, row);
+        total += shares_[row];
+        total_squares += shares_[row] * shares_[row];
+        sum += error;
+        squares += error * error;
       }
-      // A mean that chance could explain is mostly left alone.
-      if (count > 1 && sum * sum > squares) bias[channel] += (sum - squares / sum) / (count - 1);
+      // A mean that chance could explain is mostly left alone: of its square, only the share that
+      // exceeds its variance counts. With equal shares, `freedom` is the number of rows less one.
+      const double freedom = total - total_squares / total;
+      if (freedom > 1e-3 * total && sum * sum > squares) {
+        bias[channel] += (sum - squares / sum) / freedom;
+      }
     }
   }
 
@@ -100,6 +137,10 @@ class GroupFit {
     int64_t size = 0;
     Floats gram;
   };
+
+  Eigen::VectorXf mean_of(const Floats& columns) const {
+    return Floats(columns * shares_.asDiagonal()).rowwise().mean();
+  }
 
   int64_t training_rows() const { return patches_.rows - patches_.held_out; }
   Floats training_part(const Block& block) const {
@@ -165,8 +206,9 @@ class GroupFit {
   }
 
   const Patches& patches_;
-  Floats weights_;  // [depth, channels]
-  float step_;      // of the rounded inputs
+  const Eigen::VectorXf& shares_;  // see row_shares()
+  Floats weights_;                 // [depth, channels]
+  float step_;                     // of the rounded inputs
   int threads_;
   Floats inputs_;  // rounded, less their mean
   Eigen::VectorXf mean_;
@@ -183,8 +225,11 @@ FittedLayer fit_layer(const Array& weights, const std::vector<double>& bias, con
   std::vector<int64_t> codes(weights.size());
   std::vector<double> corrected = bias;
   Quantization quantization{std::vector<float>(bias.size())};
+  // If the bias is to take up no mean, the weights must.
+  const Eigen::VectorXf shares =
+      options.correct_bias ? row_shares(patches, x) : Eigen::VectorXf::Zero(patches.rows);
   parallel_for(patches.groups, options.threads, [&](int64_t group) {
-    GroupFit fit(patches, group,
+    GroupFit fit(patches, shares, group,
                  Eigen::Map<const Floats>(&weights.values<float>()[group * group_size],
                                           patches.depth, channels),
                  x.scale(), patches.groups == 1 ? options.threads : 1);

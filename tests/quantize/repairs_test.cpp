@@ -79,12 +79,38 @@ TEST(CorrectBias, RemovesTheMeanErrorOfRoundedWeights) {
   };
   const std::vector<Sample> calibration = raised(64);
   const std::vector<Sample> evaluation = raised(32);
-  const auto sqnr = [&](bool correct) {
+  const auto sqnr = [&](bool fit, bool correct) {
     const QuantizeOptions options{
-        .int16_layers = {"*"}, .fit_weights = false, .correct_bias = correct};
+        .int16_layers = {"*"}, .fit_weights = fit, .correct_bias = correct};
     return model.sqnr(model.quantize(&calibration, options).graph, 0, evaluation);
   };
-  EXPECT_GT(sqnr(true), sqnr(false) + 12);
+  EXPECT_GT(sqnr(false, true), sqnr(false, false) + 12);
+  // If the bias may not take up the mean, fitted weights do.
+  EXPECT_GT(sqnr(true, false), sqnr(false, false) + 6);
+}
+
+TEST(CorrectBias, SparesTheFaintSamplesOfAWideRange) {
+  FloatModel model;
+  TensorId x = model.input("x", {1, 8});
+  for (const Clamp& clamp : {kRelu, kRelu, Clamp{}}) {
+    x = model.linear("linear", x, 16, clamp);
+    std::ranges::fill(model.constant_of(x, 2), 0);
+  }
+  model.output(x);
+  std::vector<Sample> samples = model.samples(96);
+  for (float gain = 1e-3F; Sample & sample : samples) {
+    for (float& value : sample[0].mutable_values<float>()) value *= gain;
+    gain *= 1.075F;  // to 60 dB above the first
+  }
+  for (const bool fit : {false, true}) {
+    const auto faint_sqnr = [&](bool correct) {
+      const QuantizeOptions options{
+          .int16_layers = {"*"}, .fit_weights = fit, .correct_bias = correct};
+      return model.sqnr(model.quantize(&samples, options).graph, 0,
+                        {samples.begin(), samples.begin() + 16});
+    };
+    EXPECT_GT(faint_sqnr(true), faint_sqnr(false) - 1) << fit;
+  }
 }
 
 // A costly branch that hardly counts, and a cheap one whose bias hides its signal from 8 bits.
