@@ -1,6 +1,7 @@
 #include "compiler/quantize/clusters.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -8,6 +9,9 @@
 #include "compiler/ops/batch_matmul.h"
 #include "compiler/ops/binary.h"
 #include "compiler/ops/compare.h"
+#include "compiler/ops/pad.h"
+#include "compiler/ops/pointwise.h"
+#include "compiler/ops/pool2d.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/softmax.h"
 #include "compiler/ops/transpose.h"
@@ -18,7 +22,22 @@
 namespace thimble {
 namespace {
 
-constexpr float kMostCoarsening = 2;
+// Whether a node that never rescales gives values in `room` whenever its input holds such.
+bool stays_in(const Node& node, const Interval& room) {
+  if (const auto* pad = node.as<Pad>()) {
+    // An infinite fill is meant to saturate.
+    return pad->mode != Pad::Mode::Constant || !std::isfinite(pad->value) ||
+           holds(room, {pad->value, pad->value});
+  }
+  if (const auto* pool = node.as<Pool2d>()) {
+    return !pool->divisor || *pool->divisor >= pool->window.taps();
+  }
+  if (const auto* clamp = node.as<Pointwise>()) {
+    return holds(room,
+                 {static_cast<float>((*clamp)(room.low)), static_cast<float>((*clamp)(room.high))});
+  }
+  return true;
+}
 
 class Clusterer {
  public:
@@ -29,7 +48,7 @@ class Clusterer {
         calibrated_(!seen.empty()),
         seen_(calibrated_ ? seen : none_),
         method_(method),
-        visible_(visible_intervals(graph_, seen_, widths.tensors)),
+        visible_(visible_intervals(graph_, seen_, widths, wishes)),
         owner_(graph_.tensors.size()),
         clusters_(graph_.tensors.size()),
         implied_(graph_.tensors.size()) {
@@ -59,7 +78,7 @@ class Clusterer {
   }
 
   Encodings run() {
-    for (const State& state : graph_.states) join(state.current, state.next);
+    for (const State& state : graph_.states) join_unless_cut(state.current, state.next);
     // Chains first, so that the cost of each meeting of ranges is known when it is weighed.
     for (size_t index = 0; index < graph_.nodes.size(); ++index) join_chain(index);
     for (size_t index = 0; index < graph_.nodes.size(); ++index) join_meeting(index);
@@ -109,13 +128,26 @@ class Clusterer {
     to.members.insert(to.members.end(), from.members.begin(), from.members.end());
   }
 
+  void join_unless_cut(TensorId a, TensorId b) {
+    if (!cuts_off(a, b) && !cuts_off(b, a)) join(a, b);
+  }
+
   void join_chain(size_t index) {
     const std::vector<TensorId> inputs = shared_inputs(index);
     if (inputs.size() != 1) return;
-    const TensorId output = graph_.nodes[index].output();
-    // The model rounds this output again anyway, and a requantization follows for that.
-    if (implied_[output] && cluster(inputs[0]).fixed) cluster(output).fixed.reset();
-    join(inputs[0], output);
+    const Node& node = graph_.nodes[index];
+    const TensorId input = inputs[0];
+    const TensorId output = node.output();
+    if (widths_.tensors[input] != widths_.tensors[output]) return;
+    if (cluster(input).fixed) {
+      if (!stays_in(node, extent(input))) return;
+      // The model rounds this output again anyway, and a requantization follows for that.
+      if (implied_[output]) cluster(output).fixed.reset();
+    }
+    // To clip and then select is to select and then clip; not so for an average.
+    if (!cuts_off(output, input, only_selects(node) ? std::optional(index) : std::nullopt)) {
+      join(input, output);
+    }
   }
 
   void join_meeting(size_t index) {
@@ -124,28 +156,53 @@ class Clusterer {
     if (node.as<Compare>() && is_activation(graph_[node.inputs[0]]) &&
         is_activation(graph_[node.inputs[1]]) && !cramps(node.inputs[0], node.inputs[1], index) &&
         !cramps(node.inputs[1], node.inputs[0], index)) {
-      join(node.inputs[0], node.inputs[1]);
+      join_unless_cut(node.inputs[0], node.inputs[1]);
     }
     std::vector<TensorId> inputs = shared_inputs(index);
     if (inputs.size() < 2) return;
     std::ranges::stable_sort(inputs, std::greater(), [&](TensorId id) {
       return cluster(id).fixed ? representable(fixed_type(id)).width() : 0;
     });
+    const TensorId output = node.output();
+    if (!calibrated_ && !cluster(output).fixed && !hold_given_ranges(inputs, output)) return;
     for (const TensorId id : inputs) {
-      const bool too_narrow =
-          cluster(id).fixed && !cluster(node.output()).fixed && clips(id, node.output());
-      if (!too_narrow && !cramps(id, node.output(), index) && !cramps(node.output(), id, index)) {
-        join(id, node.output());
+      const bool clips = (calibrated_ && cuts_off(id, output)) || cuts_off(output, id, index);
+      if (!clips && !cramps(id, output, index) && !cramps(output, id, index)) {
+        join(id, output);
       }
     }
   }
 
+  // Without calibration, all that is known of the values that meet is the ranges that they were
+  // given. If the first and widest does not hold the rest, the output gets a range that does.
+  // False for a constant beyond them all: only data can tell whether it may saturate.
+  bool hold_given_ranges(const std::vector<TensorId>& inputs, TensorId output) {
+    Interval all;
+    for (const TensorId id : inputs) {
+      if (cluster(id).fixed) all = all.hull(extent(id));
+    }
+    if (all.empty()) return true;
+    for (const TensorId id : inputs) {
+      if (graph_[id].constant && !holds(all, finite_extent(*graph_[id].constant))) return false;
+    }
+    if (!holds(extent(inputs.front()), all)) {
+      cluster(output).fixed = parameters_for(all, widths_.tensors[output]);
+    }
+    return true;
+  }
+
   TensorType fixed_type(TensorId id) { return {widths_.tensors[id], {}, cluster(id).fixed}; }
 
-  // Whether the fixed parameters of one tensor cannot hold the values of another's cluster.
-  bool clips(TensorId fixed, TensorId other) {
-    const Interval room = representable(fixed_type(fixed));
-    return room.hull(extent(other)).width() > room.width() * 1.02F;
+  // Whether the parameters fixed for `giver` would clip values of `taker`'s cluster that matter to
+  // a reader other than `except`. Without calibration, only an average is suspected of that.
+  bool cuts_off(TensorId giver, TensorId taker, std::optional<size_t> except = std::nullopt) {
+    if (!cluster(giver).fixed || cluster(taker).fixed || graph_[taker].constant) return false;
+    const auto averages = [&](int reader) { return !only_selects(graph_.nodes[reader]); };
+    if (calibrated_ && holds(extent(giver), extent(taker))) return false;
+    return std::ranges::any_of(cluster(taker).members, [&](TensorId member) {
+      return calibrated_ ? matters(member, except)
+                         : std::ranges::any_of(uses_.readers(member), averages);
+    });
   }
 
   // Whether sharing with `other` would cost the readers of `id`'s cluster, apart from the node in

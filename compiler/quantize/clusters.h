@@ -17,7 +17,8 @@ struct Encodings {
 };
 
 // An edge is left out of its cluster, and so requantized, where the two ends differ in width or in
-// given parameters, or where sharing would cost other readers of a narrow tensor over a bit.
+// given parameters, where parameters given to one end would clip what a reader of the other needs,
+// or where sharing would cost other readers of a narrow tensor over a bit.
 // `seen` is empty if there was no calibration; a cluster that needs it is then refused.
 Encodings choose_encodings(const Prepared& model, const Wishes& wishes, const Widths& widths,
                            const std::vector<Histogram>& seen, RangeMethod method);

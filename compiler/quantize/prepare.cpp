@@ -75,6 +75,16 @@ TensorType type_of(const FakeQuantize& fake, const Shape& shape) {
   return type;
 }
 
+// For a tensor that one reader rounds to `a` and another to `b`: a type that serves both.
+TensorType type_holding(const TensorType& a, const TensorType& b) {
+  if (a == b) return a;
+  const Interval both = representable(a).hull(representable(b));
+  const bool fits_8_bits = parameters_for(both, DType::Int8).scale(0) <=
+                           kMostCoarsening * std::min(a.scale(), b.scale());
+  const DType dtype = fits_8_bits ? DType::Int8 : DType::Int16;
+  return {dtype, a.shape, parameters_for(both, dtype)};
+}
+
 OpPtr requantizer_for(const FakeQuantize& fake) {
   if (fake.lowest == lowest_value(fake.dtype) && fake.highest == highest_value(fake.dtype)) {
     return make_op(Pointwise{});
@@ -110,15 +120,17 @@ Prepared prepare(const Graph& source, const Observer& observer) {
     std::optional<Pin>& pin = result.pins[node.output()];
     if (fake) pin = Pin{type_of(*fake, graph[input].type.shape)};
     if (!pin) pin = result.pins[input];
-    if (pin && !result.pins[input] && std::ranges::all_of(uses.readers(input), reader_rounds)) {
-      result.pins[input] = Pin{pin->type, true};
+    std::optional<Pin>& before = result.pins[input];
+    if (pin && (!before || before->implied) && !uses.escapes(input) &&
+        std::ranges::all_of(uses.readers(input), reader_rounds)) {
+      before = Pin{before ? type_holding(before->type, pin->type) : pin->type, true};
     }
     node.op = fake ? requantizer_for(*fake) : make_op(Pointwise{});
   }
   const bool all_float =
       std::ranges::none_of(result.pins, [](const auto& pin) { return pin.has_value(); });
-  for (Node& node : graph.nodes) {
-    if (all_float) average_as_mean(graph, node);
+  if (all_float) {
+    for (Node& node : graph.nodes) average_as_mean(graph, node);
   }
   return result;
 }

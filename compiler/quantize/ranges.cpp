@@ -174,4 +174,8 @@ Interval representable(const TensorType& type) {
           type.scale() * static_cast<float>(highest_value(type.dtype) - type.zero_point())};
 }
 
+bool holds(const Interval& room, const Interval& values) {
+  return room.hull(values).width() <= room.width() * 1.02F;
+}
+
 }  // namespace thimble

@@ -9,6 +9,9 @@
 
 namespace thimble {
 
+// Sharing parameters may make a tensor's steps this much coarser than its own would be.
+inline constexpr float kMostCoarsening = 2;
+
 // Values that one set of parameters must serve. Outside `visible`, no reader tells them apart.
 struct Evidence {
   const Histogram* histogram = nullptr;
@@ -25,5 +28,8 @@ Quantization parameters_for(Interval range, DType dtype);
 
 // The real numbers from the lowest code to the highest.
 Interval representable(const TensorType& type);
+
+// Whether `values` lie in `room`, or so nearly that clipping them costs less than a wider range.
+bool holds(const Interval& room, const Interval& values);
 
 }  // namespace thimble

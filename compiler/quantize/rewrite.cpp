@@ -1,13 +1,13 @@
 #include "compiler/quantize/rewrite.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <numeric>
 
 #include "compiler/ops/convert.h"
 #include "compiler/ops/pointwise.h"
 #include "compiler/quantize/ranges.h"
+#include "compiler/quantize/visibility.h"
 #include "compiler/quantize/weights.h"
 
 namespace thimble {
@@ -36,6 +36,8 @@ class IntegerRewriter {
       const Node& node = source_.nodes[index];
       if (widths_.layers[index] == Precision::Float && !is_requantize(node)) {
         add_float_layer(node);
+      } else if (!only_selects(node) && output_clips_input(node)) {
+        add_average_and_requantization(node);
       } else {
         add_integer_layer(node,
                           widths_.layers[index] == Precision::Int16 ? DType::Int16 : DType::Int8);
@@ -122,6 +124,29 @@ class IntegerRewriter {
     }
     if (weighted) quantize_constants(node, any_width);
     graph_.nodes.push_back(std::move(node));
+  }
+
+  bool output_clips_input(const Node& node) const {
+    return is_activation(graph_[node.inputs[0]]) &&
+           !holds(representable(graph_[node.output()].type),
+                  representable(graph_[node.inputs[0]].type));
+  }
+
+  // An average needs even the values that its output's range leaves out. So it runs under
+  // parameters that hold both ranges, and it is the result that is requantized.
+  void add_average_and_requantization(Node node) {
+    const TensorId output = node.output();
+    const TensorType from = graph_[node.inputs[0]].type;
+    const TensorType to = graph_[output].type;
+    TensorType type = from;
+    if (to.dtype > from.dtype || !holds(representable(from), representable(to))) {
+      type.dtype = std::max(from.dtype, to.dtype);
+      type.quantization = parameters_for(representable(from).hull(representable(to)), type.dtype);
+    }
+    node.inputs[0] = version(node.inputs[0], type, node.name);
+    node.outputs[0] = graph_.add_tensor(graph_[output].name, type.with_shape(to.shape));
+    graph_.nodes.push_back(node);
+    graph_.nodes.push_back({node.name, make_op(Pointwise{}), node.outputs, {output}});
   }
 
   void quantize_constants(Node& node, bool came_quantized) {

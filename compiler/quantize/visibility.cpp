@@ -1,7 +1,7 @@
 #include "compiler/quantize/visibility.h"
 
+#include <algorithm>
 #include <cmath>
-#include <ranges>
 
 #include "compiler/ops/adaptive_pool2d.h"
 #include "compiler/ops/pointwise.h"
@@ -13,9 +13,18 @@
 namespace thimble {
 namespace {
 
+// The share of a layer's output range under which a difference is lost: a quarter of a step, or
+// nothing if the output goes on in float.
+float resolution_of(const Graph& graph, const Uses& uses, const Widths& widths, int layer) {
+  const auto in_float = [&](int index) { return widths.layers[index] == Precision::Float; };
+  const TensorId output = graph.nodes[layer].output();
+  if (in_float(layer) && std::ranges::any_of(uses.readers(output), in_float)) return 0;
+  return widths.tensors[output] == DType::Int8 ? 0x1p-10F : 0x1p-18F;
+}
+
 // Tries the function across the input's extent, and cuts off each end at which it stays flat.
 Interval visible_to_function(const Op& function, Interval extent, const Interval& output_visible,
-                             DType output_width) {
+                             float resolution) {
   constexpr int kPoints = 2049;
   if (!std::isnormal(extent.width())) return Interval::everything();
   std::vector<float> x(kPoints);
@@ -31,11 +40,11 @@ Interval visible_to_function(const Op& function, Interval extent, const Interval
     if (!std::isfinite(value)) return Interval::everything();
     image = image.hull({value, value});
   }
-  const float quarter_step = image.width() / (output_width == DType::Int8 ? 0x1p10F : 0x1p18F);
+  const float lost = image.width() * resolution;
   int first = 0;
-  while (first + 1 < kPoints && std::abs(y[first + 1] - y.front()) <= quarter_step) ++first;
+  while (first + 1 < kPoints && std::abs(y[first + 1] - y.front()) <= lost) ++first;
   int last = kPoints - 1;
-  while (last > 0 && std::abs(y[last - 1] - y.back()) <= quarter_step) --last;
+  while (last > 0 && std::abs(y[last - 1] - y.back()) <= lost) --last;
   if (first >= last) return Interval::everything();
   return {first > 0 ? x[first] : -Interval::kInfinity,
           last < kPoints - 1 ? x[last] : Interval::kInfinity};
@@ -58,19 +67,25 @@ bool ignores_low_logits(const Uses& uses, const Node& node) {
 }
 
 std::vector<Interval> visible_intervals(const Graph& graph, const std::vector<Histogram>& seen,
-                                        const std::vector<DType>& widths) {
+                                        const Widths& widths, const Wishes& wishes) {
   const Uses uses(graph);
   std::vector<Interval> visible(graph.tensors.size());
   for (TensorId id = 0; id < std::ssize(visible); ++id) {
     if (uses.escapes(id) || uses.readers(id).empty()) visible[id] = Interval::everything();
   }
-  for (const Node& node : std::views::reverse(graph.nodes)) {
+  for (int index = static_cast<int>(graph.nodes.size()); index-- > 0;) {
+    const Node& node = graph.nodes[index];
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const TensorId id = node.inputs[i];
       Interval part = Interval::everything();
       if (node.as<Pointwise>()) {
-        part = visible_to_function(*node.op, seen[id].extent(), visible[node.output()],
-                                   widths[node.output()]);
+        Interval shown = visible[node.output()];
+        if (const std::optional<Interval>& range = wishes.ranges[node.output()]) {
+          const Interval room = range->hull({0, 0});
+          shown = {room.clamp(shown.low), room.clamp(shown.high)};
+        }
+        part = visible_to_function(*node.op, seen[id].extent(), shown,
+                                   resolution_of(graph, uses, widths, index));
       } else if (ignores_low_logits(uses, node) && !seen[id].extent().empty()) {
         part.low = seen[id].extent().low;  // calibration has left out those far below
       } else if (node.op->role(i) == InputRole::Shared && only_selects(node)) {

@@ -4,6 +4,7 @@
 
 #include "compiler/ir/graph.h"
 #include "compiler/quantize/histogram.h"
+#include "compiler/quantize/precision.h"
 
 namespace thimble {
 
@@ -15,9 +16,9 @@ bool only_selects(const Node& node);
 bool ignores_low_logits(const Uses& uses, const Node& node);
 
 // For each tensor, the interval outside which no reader tells its values from the nearer end: what
-// a clamp lets through, or where a sigmoid has not yet saturated. `widths` holds the integer type
-// of each tensor, which says how fine a difference still shows.
+// a clamp lets through, or where a sigmoid has not yet saturated. The width of that sigmoid's
+// output, and any range that the user gave it, say how fine a difference still shows.
 std::vector<Interval> visible_intervals(const Graph& graph, const std::vector<Histogram>& seen,
-                                        const std::vector<DType>& widths);
+                                        const Widths& widths, const Wishes& wishes);
 
 }  // namespace thimble

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/ops/conv2d.h"
+#include "compiler/ops/fake_quantize.h"
 #include "compiler/ops/linear.h"
 #include "compiler/quantize/prepare.h"
 #include "compiler/quantize/samples.h"
@@ -45,6 +46,15 @@ TensorId FloatModel::conv(const std::string& name, TensorId x, int64_t outputs, 
   op.groups = groups;
   op.clamp = clamp;
   return add(name, op, with_constants(x, {outputs, 3, 3, builder.shape(x).back() / groups}, gain));
+}
+
+TensorId FloatModel::fake_quantize(TensorId x, const Quantization& quantization, DType dtype) {
+  FakeQuantize op;
+  op.dtype = dtype;
+  op.quantization = quantization;
+  op.lowest = static_cast<int32_t>(lowest_value(dtype));
+  op.highest = static_cast<int32_t>(highest_value(dtype));
+  return add("fake", op, {x});
 }
 
 void FloatModel::output(TensorId id) {

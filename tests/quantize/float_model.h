@@ -37,6 +37,7 @@ class FloatModel {
   // 3 x 3, padded.
   TensorId conv(const std::string& name, TensorId x, int64_t outputs, int64_t groups = 1,
                 Clamp clamp = {}, const Gain& gain = {});
+  TensorId fake_quantize(TensorId x, const Quantization& quantization, DType dtype = DType::Int8);
   void output(TensorId id);
 
   // The weights (1) or bias (2) of the layer that writes `id`.

@@ -9,7 +9,6 @@
 #include "compiler/ops/compare.h"
 #include "compiler/ops/concat.h"
 #include "compiler/ops/convert.h"
-#include "compiler/ops/fake_quantize.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/lstm.h"
 #include "compiler/ops/pointwise.h"
@@ -30,9 +29,7 @@ TensorId max_pool(FloatModel& model, TensorId x) {
 }
 
 TensorId fake_quantize(FloatModel& model, TensorId x, float scale, int32_t zero_point) {
-  FakeQuantize fake;
-  fake.quantization = Quantization::per_tensor(scale, zero_point);
-  return model.add("fake", fake, {x});
+  return model.fake_quantize(x, Quantization::per_tensor(scale, zero_point));
 }
 
 TEST(Quantize, GivesPerChannelWeightsAndAsymmetricActivations) {
