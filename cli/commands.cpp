@@ -80,7 +80,7 @@ Subcommand validate_command(Arguments& arguments) {
             print_result(arguments.json ? validation_json(validation, options.target)
                                         : validation_text(validation, options.target) +
                                               describe_widening(compilation, options));
-            if (validation.divergence) {
+            if (validation.divergence && !validation.divergence->is_float_rounding) {
               user_error(
                   "the generated code differs from the reference: this is a bug in Thimble "
                   "or in the C++ compiler; please report it with the model and the command");

@@ -1,5 +1,7 @@
 #include "compiler/driver/compile.h"
 
+#include <algorithm>
+
 #include "compiler/data/files.h"
 #include "compiler/emit/text.h"
 #include "compiler/ir/spelling.h"
@@ -45,7 +47,12 @@ class StageLog {
 };
 
 // The first calibration sample or, failing that, codes that run through their whole range.
-SelfTest make_self_test(const Graph& graph, const Dataset* calibration) {
+SelfTest make_self_test(const Graph& graph, const Dataset* calibration, const Observer& observer) {
+  if (has_float_layers(graph)) {
+    observer.warning(
+        "--self-test expects exact bytes, but layers in float round differently from compiler to "
+        "compiler, so it may fail on a sound board");
+  }
   const std::vector<Buffer> buffers = graph.buffers(graph.inputs);
   Sample inputs = calibration ? calibration->at(0) : noise_sample(buffers);
   for (size_t i = 0; calibration && i < inputs.size(); ++i)
@@ -54,6 +61,11 @@ SelfTest make_self_test(const Graph& graph, const Dataset* calibration) {
 }
 
 }  // namespace
+
+bool has_float_layers(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes,
+                             [&](const Node& node) { return graph.runs_in_float(node); });
+}
 
 Graph import_supported(const std::filesystem::path& model, const ImportOptions& options) {
   Imported imported = import_model(model, options);
@@ -105,7 +117,8 @@ Compilation compile(Graph graph, const CompileOptions& options) {
   result.program =
       lower_graph(log.run(integer_passes(options.passes), result.quantized.graph), options);
   if (options.emit.self_test)
-    result.program.self_test = make_self_test(result.program.graph, calibration.get());
+    result.program.self_test =
+        make_self_test(result.program.graph, calibration.get(), options.observer);
   return result;
 }
 

@@ -45,6 +45,9 @@ Compilation compile(Graph graph, const CompileOptions& options);
 Graph import_supported(const std::filesystem::path& model, const ImportOptions& options);
 Program lower_graph(Graph graph, const CompileOptions& options);
 
+// If so, the device and the reference may round differently.
+bool has_float_layers(const Graph& graph);
+
 // Every file of the generated folder.
 Files generate_files(const Compilation& compilation, const std::vector<Package>& packages = {});
 

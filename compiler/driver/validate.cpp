@@ -120,41 +120,6 @@ class Classifier {
   float threshold_ = 0;
 };
 
-int64_t differing_bytes(const Array& a, const Array& b) {
-  return std::inner_product(a.bytes().begin(), a.bytes().end(), b.bytes().begin(), int64_t{0},
-                            std::plus(), std::not_equal_to());
-}
-
-// Builds the model again with every layer's output as an output, and finds the first wrong one.
-void locate(Divergence& divergence, const Program& program, CompileOptions options,
-            const std::vector<Sample>& samples, const Device& device) {
-  Graph graph = program.graph;
-  std::vector<size_t> writers;
-  graph.outputs.clear();
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    for (const TensorId id : graph.nodes[index].outputs) {
-      graph.outputs.push_back({{fmt::format("layer_{}", writers.size())}, id});
-      writers.push_back(index);
-    }
-  }
-  options.memory = {};
-  const Program exposed = lower_graph(std::move(graph), options);
-  const auto last = samples.begin() + divergence.sample;
-  const std::vector<Sample> steps(exposed.graph.states.empty() ? last : samples.begin(), last + 1);
-  const Results actual = device(exposed, steps);
-  Interpreter reference(exposed.graph);
-  for (size_t step = 0; step < steps.size(); ++step) {
-    const Sample expected = reference.run(steps[step]);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      if (differing_bytes(expected[i], actual[step][i]) == 0) continue;
-      const auto& choice = exposed.choices[writers[i]];
-      divergence.layer = exposed.graph.nodes[writers[i]].name;
-      divergence.kernel = choice ? choice->name : "a view";
-      return;
-    }
-  }
-}
-
 }  // namespace
 
 Device simulated_device(SimulatorOptions options) {
@@ -232,13 +197,10 @@ Validation validate(const Compilation& compilation, const CompileOptions& option
       result.outputs[i].reference += Noise::between(in_float[index][i], reference[index][i]);
       result.outputs[i].device += Noise::between(in_float[index][i], on_device[index][i]);
       result.output_bytes += reference[index][i].type().bytes();
-      const int64_t wrong = differing_bytes(reference[index][i], on_device[index][i]);
-      if (wrong == 0) continue;
-      if (!result.divergence) result.divergence = {.sample = index};
-      result.divergence->bytes += wrong;
     }
   }
-  if (result.divergence) locate(*result.divergence, compilation.program, options, codes, device);
+  result.divergence =
+      find_divergence(compilation.program, options, device, {codes, reference, on_device});
 
   const auto score = [&](const std::vector<int64_t>& truth) {
     return Correct{classifier.count_correct(in_float, truth),

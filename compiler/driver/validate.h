@@ -3,19 +3,16 @@
 // Compares three forms of a model: in float, on the integer reference, and as generated code.
 
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "compiler/driver/compile.h"
+#include "compiler/driver/divergence.h"
 #include "compiler/quantize/diagnose.h"
 #include "simulator/simulator.h"
 
 namespace thimble {
-
-// Runs a program's generated code on samples, in order.
-using Device = std::function<std::vector<Sample>(const Program&, const std::vector<Sample>&)>;
 
 Device simulated_device(SimulatorOptions options = {});
 
@@ -30,15 +27,6 @@ struct Correct {
   int64_t in_float = 0;
   int64_t reference = 0;
   int64_t device = 0;
-};
-
-struct Divergence {
-  int64_t bytes = 0;   // of the outputs of all samples
-  int64_t sample = 0;  // the first that differs
-  // The first layer that differs, with its kernel. There is none if all agree once their outputs
-  // are kept apart in memory.
-  std::optional<std::string> layer;
-  std::string kernel;
 };
 
 struct Validation {

@@ -75,6 +75,12 @@ std::string verdict_text(const Validation& validation) {
     return fmt::format("The device's bytes equal the reference's: all {} are identical.\n", total);
   }
   const Divergence& found = *validation.divergence;
+  if (found.is_float_rounding) {
+    return fmt::format(
+        "The device differs from the reference in {} of {} bytes, only because layers in float "
+        "round differently.\n",
+        with_commas(found.bytes), total);
+  }
   return fmt::format(
       "The device DIFFERS from the reference in {} of {} bytes, first on sample {}.\n{}\n",
       with_commas(found.bytes), total, found.sample,
@@ -112,7 +118,9 @@ std::string validation_json(const Validation& validation, const std::string& tar
   if (validation.agreement)
     root["agreement"] = correct_json(*validation.agreement, validation.samples);
   if (const auto& found = validation.divergence) {
-    root["divergence"] = {{"bytes", found->bytes}, {"sample", found->sample}};
+    root["divergence"] = {{"bytes", found->bytes},
+                          {"sample", found->sample},
+                          {"is_float_rounding", found->is_float_rounding}};
     if (found->layer)
       root["divergence"].update({{"layer", *found->layer}, {"kernel", found->kernel}});
   }

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "compiler/emit/files.h"
@@ -52,12 +53,13 @@ class HeaderWriter {
     std::string members = "  void *arena;\n";
     put("// The model's memory is in several parts, each aligned like the arena.\n");
     put("#define {NAME}_SPLIT_MEMORY 1\n");
+    // Either may be unused, and C has no arrays of size 0.
     if (options.fast_bytes > 0) {
-      put("#define {NAME}_FAST_SIZE {0}\n", program_.plan.fast_bytes);
+      put("#define {NAME}_FAST_SIZE {0}\n", std::max<int64_t>(1, program_.plan.fast_bytes));
       members += "  void *fast;  // for the busiest buffers; keeps nothing between runs\n";
     }
     if (options.separate_state) {
-      put("#define {NAME}_STATE_SIZE {0}\n", program_.plan.state_bytes);
+      put("#define {NAME}_STATE_SIZE {0}\n", std::max<int64_t>(1, program_.plan.state_bytes));
       members += "  void *state;  // all that lasts between runs\n";
     }
     if (options.external_io) {

@@ -77,7 +77,7 @@ class CompiledModel:
         """Compares the float model, the integer reference and the code on the simulated core.
 
         Labels are also taken from batches of the form (inputs..., classes). Raises InternalError
-        if the code's bytes differ from the reference's.
+        if the code's bytes differ from the reference's, other than by the rounding of float layers.
         """
         samples = Samples(data, max_samples)
         samples([(port["name"], port["source_shape"]) for port in self.report["inputs"]])
@@ -90,7 +90,7 @@ class CompiledModel:
                 np.save(path := Path(folder, "labels.npy"), to_numpy(labels)[:max_samples])
                 labels = path
             findings = Findings(*self._model.validate(samples, labels, as_flags(options)))
-        if not findings["bytes_equal"]:
+        if not findings["bytes_equal"] and not findings["divergence"]["is_float_rounding"]:
             raise _core.InternalError(f"the generated code differs from the reference:\n{findings}")
         return findings
 

@@ -225,6 +225,14 @@ TEST(GeneratedCode, EveryPlacementOfMemoryGivesTheSameBytes) {
   }
 }
 
+TEST(GeneratedCode, AnUnusedRegionCanStillBeDeclared) {
+  const Program program = compile_example({.target = "host", .memory = {.fast_bytes = 1}}).program;
+  ASSERT_EQ(program.plan.fast_bytes, 0);
+  EXPECT_EQ(output_of(emit_sources(program),
+                      R"(char fast[MODEL_FAST_SIZE]; printf("%zu", sizeof fast);)"),
+            "1");
+}
+
 TEST(GeneratedCode, NamesFromTheModelStayText) {
   const std::string names = "a */ b\n#error c \"{}\" \xff ?\?/\\";
   expect_reference_bytes(compile_example({.target = "host"}, names).program);
