@@ -29,7 +29,7 @@ template <Arithmetic kKind>
 struct Scaled {
   int32_t a_zero_point;
   int32_t b_zero_point;
-  int32_t a_unit;  // a power of two
+  int32_t unit;  // a power of two
   int32_t b_sign;
   Multiplier a_factor;
   Multiplier b_factor;
@@ -54,8 +54,7 @@ struct Scaled {
       return rescale(requantize(dividend, {inverse.mantissa, spare}),
                      {factor.mantissa, factor.exponent + inverse.exponent - spare});
     } else {
-      const int32_t sum =
-          requantize(a * a_unit, a_factor) + b_sign * requantize(b * a_unit, b_factor);
+      const int32_t sum = requantize(a * unit, a_factor) + b_sign * requantize(b * unit, b_factor);
       return rescale(kKind == Arithmetic::SquaredDifference ? sum * sum : sum, factor);
     }
   }

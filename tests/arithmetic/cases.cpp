@@ -7,7 +7,6 @@
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/resize.h"
 #include "compiler/ops/softmax.h"
-#include "compiler/ops/support/evaluate.h"
 
 namespace thimble::testing {
 namespace {
@@ -316,14 +315,6 @@ std::vector<TestLayer> norm_layers(Random& random, int count) {
                             {random.floats({shape.back()}), true},
                             {random.floats({shape.back()}), true}});
   });
-}
-
-TestLayer float_layer(TestLayer layer) {
-  layer.graph = dequantized(layer.graph);
-  for (Array& input : layer.inputs) {
-    if (input.type().is_quantized()) input = to_float(input);
-  }
-  return layer;
 }
 
 }  // namespace thimble::testing

@@ -17,10 +17,8 @@ std::vector<TestLayer> resize_layers(Random& random, int count);
 std::vector<TestLayer> softmax_layers(Random& random, int count);
 std::vector<TestLayer> norm_layers(Random& random, int count);
 
-// Long runs, offsets past what an instruction can hold, scales at their extremes, and the shapes of
-// real networks.
+// Long runs, offsets past what an instruction can hold, scales and sums at their extremes, steps
+// and poles, and the shapes of real networks.
 std::vector<TestLayer> edge_layers(Random& random);
-
-TestLayer float_layer(TestLayer layer);
 
 }  // namespace thimble::testing

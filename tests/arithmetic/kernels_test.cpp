@@ -59,7 +59,7 @@ TEST(ArithmeticKernels, ALargeGlobalMaximumIsTuned) {
 TEST(ArithmeticKernels, FloatsAndPlainIntegers) {
   Random random(2);
   std::vector<TestLayer> layers;
-  for (const TestLayer& layer : arithmetic_layers(3, 8)) layers.push_back(float_layer(layer));
+  for (const TestLayer& layer : arithmetic_layers(3, 8)) layers.push_back(in_float(layer));
   Array x = random.floats({5, 40});
   for (float& value : x.mutable_values<float>()) value *= 9;
   for (int function = 0; function <= static_cast<int>(Function::Maximum); ++function) {

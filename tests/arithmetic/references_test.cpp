@@ -26,7 +26,7 @@ using ::testing::ElementsAre;
 void expect_near_float(const std::vector<TestLayer>& layers, double steps, double share = 0) {
   for (const TestLayer& layer : layers) {
     const Array codes = Interpreter(layer.graph).run(layer.inputs).at(0);
-    const TestLayer real = float_layer(layer);
+    const TestLayer real = in_float(layer);
     const Array expected = Interpreter(real.graph).run(real.inputs).at(0);
     const TensorType& type = codes.type();
     if (!type.is_quantized()) {

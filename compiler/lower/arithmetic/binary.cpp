@@ -47,7 +47,7 @@ Policy portable_combiner(const Layer& layer) {
   return {fmt::format("Scaled<{}>", kind),
           {{"a_zero_point", layer.input(0).zero_point()},
            {"b_zero_point", layer.input(1).zero_point()},
-           {"a_unit", 1 << scaling.shift},
+           {"unit", 1 << scaling.shift},
            {"b_sign", scaling.subtracts ? -1 : 1},
            {"a_factor", multiplier_fields(scaling.a)},
            {"b_factor", multiplier_fields(scaling.b)},
@@ -104,6 +104,7 @@ class BinaryBody {
       code.compute(Multiply, kLeft, x, y);
     } else {
       const auto align = [&](lanes::Temp to, lanes::Operand from, int side, Multiplier factor) {
+        // The shift to the left comes first, and the factor's own, to the right, last.
         code.rescale(to, from, reach(side), {factor.mantissa, scaling_.shift});
         if (factor.exponent == 0) return;
         code.compute(AddSign, to, to);

@@ -8,6 +8,7 @@ Broadcast::Broadcast(const Shape& a, const Shape& b, bool by_lines) {
   const std::vector<int64_t> b_strides = broadcast_strides(b, shape);
   for (int i = 0; i < std::ssize(shape) - (by_lines ? 1 : 0); ++i) {
     if (shape[i] == 1) continue;
+    // The kernel multiplies this extent by the rows of each call.
     const bool counts_rows = shape.size() > 1 && i == row_axis(shape);
     const Axis axis{counts_rows ? 1 : shape[i], {a_strides[i], b_strides[i]}};
     if (!axes_.empty() &&

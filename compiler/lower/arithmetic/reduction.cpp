@@ -35,7 +35,8 @@ Reduction axis_reduction(const Layer& layer) {
   const auto& op = layer.op<Reduce>();
   const TensorType& input = layer.input();
   const TensorType& output = layer.output();
-  Reduction result{.kind = std::max(op.kind, Reduce::Kind::Sum), .split = op.split(input.shape)};
+  Reduction result{.kind = op.kind == Reduce::Kind::Mean ? Reduce::Kind::Sum : op.kind,
+                   .split = op.split(input.shape)};
   result.count = result.split.extent;
   const int64_t rows = row_count(input.shape);
   if (op.row_window({&input, 1}, 0)) {

@@ -38,6 +38,7 @@ int64_t largest_sum(const TensorType& input, int64_t count);
 inline bool averages_by_product(const TensorType& input, int64_t count) {
   return largest_sum(input, count) < (int64_t{1} << 30) / count;
 }
+// A hair above 1 / count, so that ties go away from zero.
 inline Multiplier averaging_factor(int64_t count) {
   return {static_cast<int32_t>(std::min<int64_t>((int64_t{1} << 31) / count + 1, INT32_MAX)), 0};
 }

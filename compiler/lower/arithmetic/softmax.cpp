@@ -113,6 +113,7 @@ class SoftmaxPasses {
     return write(2, 0, masked_ ? 32 : lanes::bits_of(input_.dtype), [&](lanes::Lanes& code) {
       code.load(kX, kInput);
       if (masked_) {
+        // The highest 16-bit code where the mask is 1, and the lowest where it is 0.
         code.affine(kOther, code.load(kOther, kMask), 65535, -32768);
         code.compute(lanes::Operation::Minimum, kX, kX, kOther);
       }
@@ -197,6 +198,7 @@ Lowering lower_tuned_softmax(const Layer& layer, InstructionSet set) {
   if (scaling.output.exponent < 1) return Refusal{"needs an output scale of at most 1"};
 
   Policy powers = exponentials(input, scaling);
+  // Index 0 serves the elements that are masked, or too far below the greatest.
   std::vector<int32_t> rising{0};
   rising.insert(rising.end(), scaling.exponentials.rbegin(), scaling.exponentials.rend());
   // The routines have their own table.

@@ -119,6 +119,7 @@ Kernel moves_kernel(const Layer& layer, const std::vector<Box>& boxes, Instructi
   double cycles = 0;
   for (const Box& box : boxes) {
     const bool empty = element_count(box.shape) == 0;
+    // An array cannot be empty, so one move stays even if all of them are.
     if (empty && (!moves.empty() || &box != &boxes.back())) continue;
     const int64_t first_row = by_rows ? box.corner[axis] : 0;
     const int64_t to = offset_at(box.corner, strides) * width - first_row * row_bytes;

@@ -20,6 +20,7 @@ int64_t Lanes::multiply(Temp result, Operand x, int64_t bound, Multiplier factor
       compute(Operation::ShiftLeft, result, x, factor.exponent - 1);
       return bound / 2;
     }
+    // With room left for a zero point.
     const bool fits = bound < 2 * kCap - (1 << 17);
     compute(fits ? Operation::ShiftLeft : Operation::ShiftLeftCapped, result, x, factor.exponent);
     if (!fits) bound = kCap;
