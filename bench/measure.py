@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+PROGRAM = Path(os.environ.get("THIMBLE", REPOSITORY / "build/thimble"))
 CORES = ("m55", "m4", "m0plus")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -53,7 +54,7 @@ def output_of(*command: str | Path) -> str:
 
 
 def thimble(*arguments: str | Path) -> str:
-    return output_of(os.environ.get("THIMBLE", REPOSITORY / "build/thimble"), *arguments)
+    return output_of(PROGRAM, *arguments)
 
 
 def compile_case(case: Case, core: str, folder: str, *flags: str) -> None:

@@ -4,7 +4,6 @@ Ten times the layers, or the weights, may cost twelve times as much, and a quant
 layers must be planned in five seconds. docs/limits.md has the figures.
 """
 
-import os
 import re
 import subprocess
 import sys
@@ -18,7 +17,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from bench.measure import REPOSITORY
+from bench.measure import PROGRAM
 
 MOST_GROWTH = 12
 MOST_SECONDS = 5
@@ -87,8 +86,7 @@ class Cost:
 
 def cost_of(arguments: list[str | Path], *flags: str, target: str = "cortex-m55") -> Cost:
     """GNU time starts the compiler, which would otherwise inherit this process's peak memory."""
-    program = os.environ.get("THIMBLE", REPOSITORY / "build/thimble")
-    command = [program, "compile", *arguments, "--target", target, *flags]
+    command = [PROGRAM, "compile", *arguments, "--target", target, *flags]
     done = subprocess.run(["time", "-f", "%U %S %M", *command], capture_output=True, text=True)
     if done.returncode != 0:
         raise SystemExit(done.stderr)
