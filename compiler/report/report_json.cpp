@@ -1,5 +1,6 @@
 #include "compiler/report/report_json.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -51,6 +52,21 @@ ReportJson describe_layer(const Graph& graph, const Node& node,
           {"refusals", choice ? choice->refusals : std::vector<std::string>{}}};
 }
 
+// The deepest kernel, below the one list of pointers that the run function keeps for all its calls.
+int64_t run_stack_bound(const Program& program) {
+  constexpr int64_t kPointerBytes = 4;
+  int64_t deepest = 0;
+  int64_t longest_list = 0;
+  for (const std::optional<Choice>& choice : program.choices) {
+    if (!choice) continue;
+    const Kernel& kernel = choice->kernel;
+    deepest = std::max(deepest, stack_bound(kernel));
+    if (kernel.inputs_as_array)
+      longest_list = std::max<int64_t>(longest_list, std::ssize(kernel.inputs));
+  }
+  return deepest + kPointerBytes * longest_list;
+}
+
 ReportJson describe_memory(const Plan& plan) {
   ReportJson steps = ReportJson::array();
   for (const Moment& moment : plan.moments) {
@@ -94,7 +110,6 @@ std::string report_json(const Program& program) {
   int64_t weight_bytes = 0;
   int64_t macs = 0;
   int64_t float_ops = 0;
-  int64_t stack = 0;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     const std::optional<Choice>& choice = program.choices[index];
@@ -103,7 +118,6 @@ std::string report_json(const Program& program) {
     weight_bytes += constant_bytes(graph, node, choice->kernel, tables);
     macs += graph.macs(node);
     float_ops += graph.runs_in_float(node) && node.op->name() != "convert" ? 1 : 0;
-    stack = std::max(stack, stack_bound(choice->kernel));
   }
   for (const Moment& moment : plan.moments) {
     if (!moment.node) continue;
@@ -120,7 +134,7 @@ std::string report_json(const Program& program) {
       {"arena_bytes", plan.arena_bytes},
       {"fast_bytes", plan.fast_bytes},
       {"state_bytes", plan.state_bytes},
-      {"stack_bound_bytes", stack},
+      {"stack_bound_bytes", run_stack_bound(program)},
       {"weight_bytes", weight_bytes},
       {"macs", macs},
       {"float_ops", float_ops},

@@ -3,16 +3,20 @@
 #include <gmock/gmock.h>
 
 #include <array>
+#include <nlohmann/json.hpp>
 #include <sstream>
 #include <utility>
 
 #include "compiler/driver/compile.h"
+#include "compiler/driver/folder_info.h"
 #include "compiler/emit/loops.h"
 #include "compiler/emit/text.h"
 #include "compiler/ops/binary.h"
+#include "compiler/ops/concat.h"
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/support/builder.h"
 #include "compiler/ops/support/evaluate.h"
+#include "simulator/firmware.h"
 #include "simulator/process.h"
 #include "tests/support/folder.h"
 #include "tests/support/random.h"
@@ -295,6 +299,25 @@ TEST(GeneratedCode, AllOfItLiesInNamedSectionsAndNoneInRam) {
     }
     EXPECT_GT(named, 6) << target;
   }
+}
+
+TEST(GeneratedCode, TheStackBoundHoldsForALongConcatenation) {
+  Graph graph;
+  Builder b(graph);
+  const TensorType type{DType::Int8, {2, 3}, Quantization::per_tensor(1)};
+  Concat concat;
+  concat.axis = 1;
+  b.output("y", b.add(concat, std::vector(250, b.input("x", type))));
+  const Program program = lower_graph(graph, {.target = "cortex-m4"});
+  const TestFolder folder(generate_files({.program = program}));
+  const Execution execution =
+      Firmware(folder.path(), read_folder_info(folder.path()), {}).run(1, [&](int64_t) {
+        return Sample{Array(type)};
+      });
+  const int64_t bound =
+      nlohmann::json::parse(read_file(folder / "report.json")).at("stack_bound_bytes");
+  EXPECT_GT(execution.stack_bytes, 1000);
+  EXPECT_LE(execution.stack_bytes, bound);
 }
 
 TEST(GeneratedCode, EqualInputsGiveEqualFiles) {
