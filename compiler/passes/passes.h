@@ -3,7 +3,7 @@
 #include "compiler/ir/graph.h"
 
 // Each pass is in the file of its name; pipeline.cpp has their order. A pass keeps a float result
-// to within rounding and a quantized one exactly, and takes time linear in the size of the graph.
+// to within rounding and a quantized one exactly.
 namespace thimble {
 
 // Drops the nodes and the constants that no output or state depends on.

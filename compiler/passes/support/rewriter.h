@@ -28,7 +28,7 @@ std::vector<TensorId> add_like(Builder& b, const Node& old, OpPtr op, std::vecto
 
 // Offers each node, in order, to a rule. The rule looks back at the nodes that feed it and may
 // build a tensor that replaces its output. What it builds is offered in turn, so a rule must make
-// progress; what is left unread is dropped. The time is linear in the nodes offered.
+// progress; what is left unread is dropped.
 class Rewriter : public Builder {
  public:
   using Rule = std::function<std::optional<TensorId>(Rewriter&, const Node&)>;
