@@ -1,6 +1,7 @@
 #include "compiler/ops/gather.h"
 
 #include "compiler/ops/support/movement.h"
+#include "compiler/ops/support/slices.h"
 
 namespace thimble {
 
@@ -42,11 +43,7 @@ void Gather::evaluate_float(Inputs inputs, Outputs outputs) const {
     offsets = strided_offsets(inputs[1].shape(), strides);
     for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += indices[i] * inner;
   } else {
-    for (int64_t block = 0; block < outer; ++block) {
-      for (const int64_t index : indices) {
-        for (int64_t i = 0; i < inner; ++i) offsets.push_back((block * extent + index) * inner + i);
-      }
-    }
+    offsets = slice_offsets(inputs[0].shape(), axis, indices);
   }
   movement::read(inputs[0], offsets, outputs[0]);
 }

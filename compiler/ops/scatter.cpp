@@ -3,6 +3,7 @@
 #include <array>
 
 #include "compiler/ops/support/movement.h"
+#include "compiler/ops/support/slices.h"
 
 namespace thimble {
 
@@ -23,18 +24,12 @@ std::vector<TensorType> Scatter::infer(Types inputs) const {
 }
 
 void Scatter::evaluate_float(Inputs inputs, Outputs outputs) const {
-  const auto [outer, extent, inner] = movement::split_at(inputs[0].shape(), axis);
+  const int64_t extent = inputs[0].shape()[axis];
   std::vector<int64_t> indices = inputs[1].integers();
   for (int64_t& index : indices) index = movement::resolve_index(index, extent, true);
-  std::vector<int64_t> offsets;
-  for (int64_t block = 0; block < outer; ++block) {
-    for (const int64_t index : indices) {
-      for (int64_t i = 0; i < inner; ++i) offsets.push_back((block * extent + index) * inner + i);
-    }
-  }
   THIMBLE_ASSERT(inputs[0].type() == outputs[0].type());
   outputs[0] = inputs[0];
-  movement::write(inputs[2], outputs[0], offsets);
+  movement::write(inputs[2], outputs[0], slice_offsets(inputs[0].shape(), axis, indices));
 }
 
 void Scatter::evaluate_integer(Inputs inputs, Outputs outputs) const {

@@ -18,6 +18,7 @@
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/softmax.h"
+#include "compiler/ops/support/weighted.h"
 #include "compiler/ops/where.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/support/operators.h"
@@ -292,7 +293,8 @@ class LayoutChooser {
     if (!axes) return std::nullopt;
     const Walk vectors((*axes)[0]);
     const Walk elements((*axes)[1]);
-    const bool moves_weights = has_constant_weights(graph_, node) && scaled_by_row(node.inputs[1]);
+    const bool moves_weights =
+        weighted::has_constants(graph_, node) && scaled_by_row(node.inputs[1]);
     const auto joined = [&](const Walk& outer) {
       Walk::Loops nest = outer.loops;
       for (const Walk::Loop& loop : (moves_weights ? elements.sorted() : elements).loops) {

@@ -7,6 +7,7 @@
 #include "compiler/ops/norm.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/softmax.h"
+#include "compiler/ops/support/weighted.h"
 #include "compiler/ops/transpose.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/support/channel_affine.h"
@@ -64,7 +65,7 @@ std::optional<TensorId> fold_into_producer(Rewriter& r, const Node& node, Channe
   }
 
   const bool is_norm = layer->as<Norm>() && r.value(layer->inputs[1]) && r.value(layer->inputs[2]);
-  if (!is_norm && !has_constant_weights(r.graph(), *layer)) return std::nullopt;
+  if (!is_norm && !weighted::has_constants(r.graph(), *layer)) return std::nullopt;
   if (!r.type(layer->inputs[0]).is_float()) return std::nullopt;
   const auto weights = with_scaled_rows(r.value(layer->inputs[1]).value(), affine.scale);
   if (!weights) return std::nullopt;
@@ -151,7 +152,7 @@ std::optional<ChannelAffine> input_affine(Rewriter& r, TensorId id, int axis, co
 // As when a model normalizes its own input.
 std::optional<TensorId> fold_into_reader(Rewriter& r, const Node& node) {
   const auto* const conv = node.as<Conv2d>();
-  if (!has_constant_weights(r.graph(), node)) return std::nullopt;
+  if (!weighted::has_constants(r.graph(), node)) return std::nullopt;
   Array weights = r.value(node.inputs[1]).value();
   const Node* source = nullptr;
   const std::optional<ChannelAffine> affine = input_affine(r, node.inputs[0], 0, source);

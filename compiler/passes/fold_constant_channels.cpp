@@ -8,6 +8,7 @@
 
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/reshape.h"
+#include "compiler/ops/support/slices.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/support/channels.h"
 
@@ -139,16 +140,16 @@ class ChannelFolder {
     const std::vector<int64_t> outputs = kept(node.output());
     if (role == Role::Mixing || role == Role::Depthwise) {
       auto [weights, bias] = filters(node).folded(wanted_[node.output()]);
-      weights = channels::take(weights, 0, outputs);
+      weights = take_slices(weights, 0, outputs);
       if (role == Role::Mixing) {
-        weights = channels::take(weights, weights.type().rank() - 1, kept(node.inputs[0]));
+        weights = take_slices(weights, weights.type().rank() - 1, kept(node.inputs[0]));
       } else {
         Conv2d op = *node.as<Conv2d>();
         op.groups = std::ssize(outputs);
         node.op = make_op(op);
       }
       replace_constant(node.inputs[1], weights);
-      replace_constant(node.inputs[2], channels::take(bias, 0, outputs));
+      replace_constant(node.inputs[2], take_slices(bias, 0, outputs));
     } else if (node.as<Reshape>()) {
       Reshape op = *node.as<Reshape>();
       op.shape.back() = std::ssize(outputs);
@@ -157,7 +158,7 @@ class ChannelFolder {
       for (TensorId& id : node.inputs) {
         const std::optional<Array> value = graph_[id].constant;
         if (!value || value->shape().empty() || value->shape().back() == 1) continue;
-        replace_constant(id, channels::take(*value, value->type().rank() - 1, outputs));
+        replace_constant(id, take_slices(*value, value->type().rank() - 1, outputs));
       }
     }
   }

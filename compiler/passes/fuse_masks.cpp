@@ -26,7 +26,8 @@ constexpr float kSureMaskDepth = 5000;
 constexpr float kAbsorbingMask = -0x1p24F;
 constexpr int kMostMaskSteps = 8;
 
-// What a softmax gives for a row that is masked throughout.
+// What a softmax gives for a row that is masked throughout. Where two masks add up, the earlier
+// in this order is taken.
 enum class BlankRow : uint8_t { Unmasked, Uniform, Zero };
 
 // A tensor that is `rest` where `keep` holds, and has no weight elsewhere. Both broadcast to it.

@@ -8,9 +8,10 @@
 
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/reshape.h"
+#include "compiler/ops/support/slices.h"
+#include "compiler/ops/support/weighted.h"
 #include "compiler/ops/transposed_conv2d.h"
 #include "compiler/passes/passes.h"
-#include "compiler/passes/support/channels.h"
 #include "compiler/passes/support/operators.h"
 #include "compiler/passes/support/rewriter.h"
 #include "compiler/passes/support/views.h"
@@ -44,7 +45,12 @@ std::optional<Selection> selection_of(const Graph& graph, const Node& copy, int 
   Walk::Loops loops = apart->loops;
   int64_t stride = chosen;
   for (Walk::Loop& loop : loops) {
-    loop.stride = is_over_pixels(loop) ? loop.stride / kApart* chosen : stride /= loop.count;
+    if (is_over_pixels(loop)) {
+      loop.stride = loop.stride / kApart * chosen;
+    } else {
+      stride /= loop.count;
+      loop.stride = stride;
+    }
   }
   selection.walk = Walk(loops, apart->start / kApart * chosen);
   return selection;
@@ -54,7 +60,7 @@ std::optional<Selection> selection_of(const Graph& graph, const Node& copy, int 
 std::map<int, Selection> selections_from(const Graph& graph, const Uses& uses, int layer) {
   const Node& node = graph.nodes[layer];
   const auto* const conv = node.as<Conv2d>();
-  if (!has_constant_weights(graph, node) || node.as<TransposedConv2d>() ||
+  if (!weighted::has_constants(graph, node) || node.as<TransposedConv2d>() ||
       (conv && conv->groups != 1))
     return {};
   std::map<int, Selection> selections;
@@ -105,7 +111,7 @@ Graph select_filters(Graph graph) {
       const auto& [source, filters, walk] = found->second;
       const Node& layer = nodes[source];
       const auto chosen = [&, &filters = filters](TensorId id) {
-        return graph.add_constant(graph[id].name, channels::take(b.value(id).value(), 0, filters));
+        return graph.add_constant(graph[id].name, take_slices(b.value(id).value(), 0, filters));
       };
       const TensorId part =
           add_like(b, layer, layer.op,

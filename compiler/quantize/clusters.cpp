@@ -14,6 +14,7 @@
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/softmax.h"
+#include "compiler/ops/support/weighted.h"
 #include "compiler/ops/transpose.h"
 #include "compiler/quantize/ranges.h"
 #include "compiler/quantize/visibility.h"
@@ -273,7 +274,7 @@ class Clusterer {
                                  : representable(types[id]).reach();
     };
     const bool wide = widths_.tensors[node.output()] == DType::Int16;
-    if (is_weighted(graph_, node)) {
+    if (weighted::has_constants(graph_, node)) {
       return largest_output(*graph_[node.inputs[1]].constant, *graph_[node.inputs[2]].constant,
                             reach(node.inputs[0])) *
              (wide ? 0x1p-34F : 0x1p-28F);

@@ -16,6 +16,7 @@
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/resize.h"
+#include "compiler/ops/support/weighted.h"
 #include "compiler/quantize/histogram.h"
 #include "compiler/quantize/samples.h"
 #include "compiler/quantize/weights.h"
@@ -86,7 +87,8 @@ class RegionFinder {
   }
 
   bool can_make(const Node& node) const {
-    return (node.as<Norm>() || (is_weighted(graph_, node) && holds_zero(geometry(node).clamp))) &&
+    return (node.as<Norm>() ||
+            (weighted::has_constants(graph_, node) && holds_zero(geometry(node).clamp))) &&
            owns_constant(node, 1) && owns_constant(node, 2);
   }
 
@@ -113,7 +115,7 @@ class RegionFinder {
       }
       for (const int reader : uses_.readers(id)) {
         const Node& node = graph_.nodes[reader];
-        if (is_weighted(graph_, node) && owns_constant(node, 1) && whole_channels) {
+        if (weighted::has_constants(graph_, node) && owns_constant(node, 1) && whole_channels) {
           region.readers.insert(reader);
         } else if (!passes_through(node)) {
           return std::nullopt;

@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "compiler/ops/support/weighted.h"
 #include "compiler/quantize/parallel.h"
 #include "compiler/quantize/regression.h"
 #include "compiler/quantize/samples.h"
@@ -147,7 +148,7 @@ Graph fit_weights(Graph quantized, const Graph& source, const Graph& reference,
   for (int index = 0; index < count; ++index) {
     observer.progress("fitting weights", index, count);
     const Node& node = quantized.nodes[index];
-    if (!is_weighted(quantized, node) || quantized.runs_in_float(node)) continue;
+    if (!weighted::has_constants(quantized, node) || quantized.runs_in_float(node)) continue;
     const int twin = real_uses.producer(node.output()).value();
     const Node& real = reference.nodes[twin];
     if (!source[source.nodes[twin].inputs[1]].type.is_float()) continue;

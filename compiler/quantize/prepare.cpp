@@ -9,8 +9,8 @@
 #include "compiler/ops/pointwise.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/reduce.h"
+#include "compiler/ops/support/weighted.h"
 #include "compiler/quantize/ranges.h"
-#include "compiler/quantize/weights.h"
 
 namespace thimble {
 namespace {
@@ -36,13 +36,9 @@ void check_constants(const Graph& graph, const Node& node) {
 }
 
 void release_unusable_weights(Graph& graph, Node& node, const Observer& observer) {
-  if (!is_weighted(graph, node)) return;
+  if (!weighted::has_constants(graph, node)) return;
   const Tensor weights = graph[node.inputs[1]];
-  const auto& given = weights.type.quantization;
-  if (!given || (weights.type.dtype == DType::Int8 && given->zero_point == 0 &&
-                 (!given->per_channel() || given->axis == 0))) {
-    return;
-  }
+  if (weighted::suits_kernels(weights.type)) return;
   observer.warning(
       fmt::format("layer '{}': its weights ({}) are quantized again, as symmetric int8 with a "
                   "scale for each output channel",

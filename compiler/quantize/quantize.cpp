@@ -44,14 +44,13 @@ class Quantizer {
   Quantized run() const { return quantize(wishes_, held_, observer_); }
 
   Quantized run_for_goal(const FloatSamples& samples, const CostFunction& cost) const {
+    constexpr int64_t kFewestToSplit = 8;
     std::vector<Sample> fitting = held_;
     std::vector<Sample> judging;
-    if (!reference_.states.empty() || held_.size() < 8) {
-      for (int64_t index = 0;
-           index < std::min<int64_t>(samples.size(), std::max<int64_t>(std::ssize(held_), 8));
-           ++index) {
-        judging.push_back(samples.at(index));
-      }
+    if (!reference_.states.empty() || std::ssize(held_) < kFewestToSplit) {
+      // Steps of a model with state must be consecutive, and few samples cannot be split.
+      const int64_t count = std::min(samples.size(), std::max(std::ssize(held_), kFewestToSplit));
+      for (int64_t index = 0; index < count; ++index) judging.push_back(samples.at(index));
     } else {
       // Weights do better on the samples that they were fitted to, so others are the judges.
       fitting.clear();

@@ -6,6 +6,7 @@
 
 #include "compiler/ops/convert.h"
 #include "compiler/ops/pointwise.h"
+#include "compiler/ops/support/weighted.h"
 #include "compiler/quantize/ranges.h"
 #include "compiler/quantize/visibility.h"
 #include "compiler/quantize/weights.h"
@@ -109,7 +110,7 @@ class IntegerRewriter {
       return;
     }
     const bool any_width = mixes_widths(node) || came_quantized(node);
-    const bool weighted = is_weighted(source_, node);
+    const bool has_weights = weighted::has_constants(source_, node);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       TensorId& id = node.inputs[i];
       const InputRole role = node.op->role(i);
@@ -122,7 +123,7 @@ class IntegerRewriter {
       }
       id = version(id, type, node.name);
     }
-    if (weighted) quantize_constants(node, any_width);
+    if (has_weights) quantize_constants(node, any_width);
     graph_.nodes.push_back(std::move(node));
   }
 

@@ -36,11 +36,6 @@ std::vector<RowSize> row_sizes(const Array& weights) {
 
 }  // namespace
 
-bool is_weighted(const Graph& graph, const Node& node) {
-  return (node.as<Conv2d>() || node.as<TransposedConv2d>() || node.as<Linear>()) &&
-         graph[node.inputs[1]].constant && graph[node.inputs[2]].constant;
-}
-
 WeightedGeometry geometry(const Node& node) {
   if (const auto* conv = node.as<Conv2d>()) return {conv->window, conv->groups, conv->clamp};
   if (const auto* conv = node.as<TransposedConv2d>()) {

@@ -1,7 +1,6 @@
 #pragma once
 
-// The constants of convolutions and linear layers, whose inputs are x, weights [O, ...] and a bias
-// [O].
+// The constants of the layers that have them: weights [O, ...] and a bias [O].
 
 #include <span>
 #include <vector>
@@ -12,9 +11,6 @@
 #include "compiler/quantize/options.h"
 
 namespace thimble {
-
-// Whether the node is such a layer, and its weights and bias are known.
-bool is_weighted(const Graph& graph, const Node& node);
 
 // A linear layer has the defaults: a window of one tap.
 struct WeightedGeometry {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "compiler/ops/fake_quantize.h"
+#include "compiler/ops/support/weighted.h"
 #include "compiler/quantize/diagnose.h"
 #include "compiler/quantize/precision.h"
 #include "compiler/quantize/weights.h"
@@ -269,8 +270,8 @@ class WideningSearch {
 
   bool has_weights(TensorId output) const {
     const std::optional<int> producer = uses_.producer(output);
-    return producer &&
-           (is_weighted(graph_, graph_.nodes[*producer]) || is_recurrent(graph_.nodes[*producer]));
+    return producer && (weighted::has_constants(graph_, graph_.nodes[*producer]) ||
+                        is_recurrent(graph_.nodes[*producer]));
   }
 
   const WideningProblem& problem_;

@@ -1,11 +1,11 @@
-// The references of the matrix operators, against their definitions and gemmlowp's arithmetic.
+// The references of the matrix operators, against their definitions.
 
-#include <gemmlowp/fixedpoint/fixedpoint.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
 
 #include "compiler/ops/batch_matmul.h"
+#include "compiler/ops/compose/compose.h"
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/support/evaluate.h"
 #include "compiler/ops/transpose.h"
@@ -112,7 +112,7 @@ TEST(MatrixReferences, WeightsThatDoNotFitAreTheUsersError) {
               ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("[8, 1, 1, 5]")));
 }
 
-TEST(MultiplierArithmetic, RoundsAsGemmlowpDoes) {
+TEST(MultiplierArithmetic, RoundsTiesUpwardAndThenAwayFromZero) {
   Random random(7);
   for (int i = 0; i < 20'000; ++i) {
     // Powers of two give the ties.
@@ -121,13 +121,27 @@ TEST(MultiplierArithmetic, RoundsAsGemmlowpDoes) {
     ASSERT_NEAR(std::ldexp(multiplier.mantissa, multiplier.exponent - 31), factor, factor * 1e-9);
     const int64_t bound = int64_t{1} << random.integer(2, 26);
     const auto x = static_cast<int32_t>(random.integer(-bound, bound));
+    // A long double holds the 60 bits of the product exactly.
+    const long double product = std::ldexp(static_cast<long double>(x) * multiplier.mantissa,
+                                           std::max(multiplier.exponent, 0) - 31);
     ASSERT_EQ(multiplier.apply(x),
-              gemmlowp::RoundingDivideByPOT(
-                  gemmlowp::SaturatingRoundingDoublingHighMul(
-                      x * (1 << std::max(multiplier.exponent, 0)), multiplier.mantissa),
-                  std::max(-multiplier.exponent, 0)))
+              std::round(std::ldexp(std::floor(product + 0.5L), std::min(multiplier.exponent, 0))))
         << x << " x " << factor;
   }
+}
+
+TEST(Slices, KeepTheScalesOfTheirChannels) {
+  const Array weights = Array::from_integers({DType::Int8, {3, 2}, Quantization{{1, 2, 4}}},
+                                             std::vector<int64_t>{1, 2, 3, 4, 5, 6});
+  Graph graph;
+  Builder b(graph);
+  const auto sliced = [&](int axis, int64_t start, int64_t count, int64_t step) {
+    const Array codes = *b.value(compose::slice(b, b.constant(weights), axis, start, count, step));
+    EXPECT_EQ(codes.dtype(), DType::Int8);
+    return to_float(codes);
+  };
+  EXPECT_EQ(sliced(0, 2, 2, -2), Array::from_floats({2, 2}, std::vector<float>{20, 24, 1, 2}));
+  EXPECT_EQ(sliced(1, 1, 1, 1), Array::from_floats({3, 1}, std::vector<float>{2, 8, 24}));
 }
 
 TEST(FewestAxes, MovesTheSameBytes) {

@@ -112,12 +112,6 @@ Graph simplified(const Graph& graph, const PassOptions& options) {
   return result;
 }
 
-int64_t total_macs(const Graph& graph) {
-  int64_t macs = 0;
-  for (const Node& node : graph.nodes) macs += graph.macs(node);
-  return macs;
-}
-
 std::string layers_of(const Graph& graph) {
   std::string names;
   for (const Node& node : graph.nodes) {

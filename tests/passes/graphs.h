@@ -43,8 +43,6 @@ void expect_equivalent(const Graph& before, const Graph& after, int samples = 2)
 // The graph after simplify_passes(), checked as above.
 Graph simplified(const Graph& graph, const PassOptions& options = {});
 
-int64_t total_macs(const Graph& graph);
-
 // The names of the operators that cost anything, in order: "transpose conv2d linear".
 std::string layers_of(const Graph& graph);
 

@@ -12,6 +12,7 @@
 #include "compiler/ops/linear.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/where.h"
+#include "compiler/quantize/samples.h"
 #include "tests/passes/graphs.h"
 
 namespace thimble::testing {

@@ -8,6 +8,7 @@
 #include "compiler/ops/support/evaluate.h"
 #include "compiler/ops/where.h"
 #include "compiler/passes/passes.h"
+#include "compiler/quantize/samples.h"
 #include "tests/passes/graphs.h"
 
 namespace thimble::testing {

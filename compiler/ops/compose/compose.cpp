@@ -7,6 +7,7 @@
 #include "compiler/ops/concat.h"
 #include "compiler/ops/strided_copy.h"
 #include "compiler/ops/support/movement.h"
+#include "compiler/ops/support/slices.h"
 
 namespace thimble::compose {
 namespace {
@@ -15,22 +16,6 @@ template <typename T>
 TensorId add_like(Builder& b, T op, std::vector<TensorId> inputs, const Like& like) {
   if (like) return b.add(std::move(op), std::move(inputs), *like);
   return b.add(std::move(op), std::move(inputs));
-}
-
-// A slice of a constant that has a scale for each channel keeps the scales of its channels.
-Array slice_with_scales(const Array& array, const StridedCopy& view, int axis, int64_t start,
-                        int64_t step) {
-  Quantization quantization = array.type().quantization.value();
-  if (quantization.axis == axis) {
-    std::vector<float> scales;
-    for (int64_t i = 0; i < view.shape[axis]; ++i) {
-      scales.push_back(quantization.scales[start + i * step]);
-    }
-    quantization.scales = std::move(scales);
-  }
-  const Array codes = array.reinterpreted({array.dtype(), array.shape()});
-  return gathered(codes, view.shape, strided_offsets(view.shape, view.strides, view.start))
-      .reinterpreted({array.dtype(), view.shape, quantization});
 }
 
 }  // namespace
@@ -61,6 +46,10 @@ TensorId slice(Builder& b, TensorId x, int axis, int64_t start, int64_t count, i
                step, axis, to_string(type.shape));
   }
   if (count == extent && step == 1) return x;
+  if (count > 0 && type.quantization && type.quantization->per_channel()) {
+    const std::vector<int64_t> indices = strided_offsets({count}, {&step, 1}, start);
+    return b.constant(take_slices(b.value(x).value(), axis, indices));
+  }
 
   StridedCopy op;
   op.shape = type.shape;
@@ -68,9 +57,6 @@ TensorId slice(Builder& b, TensorId x, int axis, int64_t start, int64_t count, i
   op.strides = contiguous_strides(type.shape);
   op.start = start * op.strides[axis];
   op.strides[axis] *= step;
-  if (count > 0 && type.quantization && type.quantization->per_channel()) {
-    return b.constant(slice_with_scales(b.value(x).value(), op, axis, start, step));
-  }
   return b.add(op, {x});
 }
 

@@ -4,16 +4,15 @@
 #include "compiler/ops/binary.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/linear.h"
+#include "compiler/ops/support/weighted.h"
 
 namespace thimble::compose {
 namespace {
 
 // Whether Linear can take a tensor as its weights, with the output channels on `axis`.
 bool suits_linear(const Tensor& weights, int axis) {
-  if (!weights.constant || weights.type.rank() < 2) return false;
-  const auto& quantization = weights.type.quantization;
-  return !quantization || (weights.type.dtype == DType::Int8 && quantization->zero_point == 0 &&
-                           (!quantization->per_channel() || quantization->axis == axis));
+  return weights.constant && weights.type.rank() >= 2 &&
+         weighted::suits_kernels(weights.type, axis);
 }
 
 TensorId zero_bias(Builder& b, const TensorType& x, const TensorType& weights) {

@@ -42,11 +42,6 @@ Interpreter::Interpreter(const Graph& graph) : graph_(graph), dead_after_(graph.
       dead_after_[uses.readers(id).back()].push_back(id);
     }
   }
-  reset_state();
-}
-
-void Interpreter::reset_state() {
-  state_.clear();
   for (const State& state : graph_.states) state_.push_back(state.initial);
 }
 

@@ -22,7 +22,6 @@ class Interpreter {
 
   // Inputs and outputs have the types of the graph's tensors: see Buffer to convert.
   Sample run(const Sample& inputs, const Watcher& watch = {});
-  void reset_state();
 
  private:
   const Graph& graph_;

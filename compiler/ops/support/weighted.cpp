@@ -2,7 +2,22 @@
 
 #include <algorithm>
 
+#include "compiler/ops/conv2d.h"
+#include "compiler/ops/linear.h"
+#include "compiler/ops/transposed_conv2d.h"
+
 namespace thimble::weighted {
+
+bool has_constants(const Graph& graph, const Node& node) {
+  return (node.as<Conv2d>() || node.as<TransposedConv2d>() || node.as<Linear>()) &&
+         graph[node.inputs[1]].constant && graph[node.inputs[2]].constant;
+}
+
+bool suits_kernels(const TensorType& weights, int axis) {
+  const auto& quantization = weights.quantization;
+  return !quantization || (weights.dtype == DType::Int8 && quantization->zero_point == 0 &&
+                           (!quantization->per_channel() || quantization->axis == axis));
+}
 
 InputRole role(size_t input) {
   if (input == 0) return InputRole::Activation;
@@ -11,9 +26,7 @@ InputRole role(size_t input) {
 
 std::optional<std::string> integer_obstacle(Types inputs, const std::vector<bool>& constant) {
   if (!constant[1] || !constant[2]) return "its weights or bias are computed at run time";
-  const auto& quantization = inputs[1].quantization;
-  if (quantization && (inputs[1].dtype != DType::Int8 || quantization->zero_point != 0 ||
-                       (quantization->per_channel() && quantization->axis != 0))) {
+  if (!suits_kernels(inputs[1])) {
     return fmt::format("its weights ({}) are not symmetric int8 with scales by output channel",
                        to_string(inputs[1]));
   }

@@ -7,12 +7,19 @@
 #include <string>
 #include <vector>
 
-#include "compiler/ir/op.h"
+#include "compiler/ir/graph.h"
 #include "compiler/ops/support/clamp.h"
 #include "compiler/ops/support/multiplier.h"
 #include "compiler/ops/support/window.h"
 
 namespace thimble::weighted {
+
+// Whether the node is one of the three, and its weights and bias are known.
+bool has_constants(const Graph& graph, const Node& node);
+
+// Whether the kernels can take weights whose output channels lie along `axis`: as they are, or once
+// quantized if they are floats.
+bool suits_kernels(const TensorType& weights, int axis = 0);
 
 InputRole role(size_t input);
 std::optional<std::string> integer_obstacle(Types inputs, const std::vector<bool>& constant);

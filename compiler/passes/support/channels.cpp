@@ -14,7 +14,6 @@
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/resize.h"
 #include "compiler/ops/support/evaluate.h"
-#include "compiler/ops/support/movement.h"
 #include "compiler/ops/support/weighted.h"
 #include "compiler/passes/support/operators.h"
 
@@ -67,26 +66,6 @@ void find_constants(const Graph& graph, const Node& node, std::vector<std::vecto
 
 }  // namespace
 
-Array take(const Array& array, int axis, std::span<const int64_t> indices) {
-  TensorType type = array.type();
-  const auto [outer, extent, inner] = movement::split_at(type.shape, axis);
-  type.shape[axis] = std::ssize(indices);
-  if (type.quantization && type.quantization->per_channel() && type.quantization->axis == axis) {
-    const std::vector<float> scales = std::exchange(type.quantization->scales, {});
-    for (const int64_t index : indices) type.quantization->scales.push_back(scales[index]);
-  }
-  Array result(type);
-  const int64_t slice = inner * byte_size(type.dtype);
-  auto out = result.mutable_bytes().begin();
-  for (int64_t block = 0; block < outer; ++block) {
-    for (const int64_t index : indices) {
-      out = std::ranges::copy(array.bytes().subspan((block * extent + index) * slice, slice), out)
-                .out;
-    }
-  }
-  return result;
-}
-
 Role role_of(const Graph& graph, const Node& node) {
   const TensorType& output = graph[node.output()].type;
   const auto holds_codes = [&](TensorId id) { return graph[id].type.is_quantized(); };
@@ -98,7 +77,7 @@ Role role_of(const Graph& graph, const Node& node) {
 
   const auto* const conv = node.as<Conv2d>();
   if (conv != nullptr || node.as<Linear>()) {
-    if (!has_constant_weights(graph, node) || !sums_are_safe(graph, node)) return Role::Opaque;
+    if (!weighted::has_constants(graph, node) || !sums_are_safe(graph, node)) return Role::Opaque;
     if (conv == nullptr || conv->groups == 1) return Role::Mixing;
     return conv->groups == count && count == input.shape.back() ? Role::Depthwise : Role::Opaque;
   }

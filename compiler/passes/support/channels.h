@@ -1,15 +1,13 @@
 #pragma once
 
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "compiler/ir/graph.h"
 
 // What is known of each index of the last axis of a quantized tensor, whatever the model's input.
 namespace thimble::channels {
-
-// The slices at `indices` along an axis, with their scales.
-Array take(const Array& array, int axis, std::span<const int64_t> indices);
 
 // How a quantized layer relates its output's channels to its inputs'.
 enum class Role : uint8_t {

@@ -32,11 +32,6 @@ void visit_clamped(const Op& op, const Visitor& visit) {
 
 }  // namespace
 
-bool has_constant_weights(const Graph& graph, const Node& node) {
-  return (node.as<Conv2d>() || node.as<TransposedConv2d>() || node.as<Linear>()) &&
-         graph[node.inputs[1]].constant && graph[node.inputs[2]].constant;
-}
-
 bool is_rearrangement(const Graph& graph, const Node& node) {
   if (!node.as<Reshape>() && !node.as<Transpose>() && !node.as<StridedCopy>()) return false;
   const TensorType& from = graph[node.inputs[0]].type;

@@ -7,9 +7,6 @@
 // Questions that several passes ask of an operator.
 namespace thimble {
 
-// Conv2d, TransposedConv2d or Linear, with constant weights and bias.
-bool has_constant_weights(const Graph& graph, const Node& node);
-
 // A Reshape, Transpose or StridedCopy under which the codes keep their meaning.
 bool is_rearrangement(const Graph& graph, const Node& node);
 
