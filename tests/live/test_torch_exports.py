@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
-from torch_cases import With
-from torch_harness import Function, Model, randomized, snr
+from torch_harness import Function, Model, With, randomized, snr
 from torchao.quantization.pt2e import move_exported_model_to_eval
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 from torchao.testing.pt2e._xnnpack_quantizer import (

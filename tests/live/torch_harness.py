@@ -30,6 +30,18 @@ class Function(nn.Module):
         return self.function(*inputs)
 
 
+class With(nn.Module):
+    """A function that is given some modules or parameters ahead of its inputs."""
+
+    def __init__(self, function, *parts):
+        super().__init__()
+        self.function = function
+        self.parts = nn.ParameterList(parts)
+
+    def forward(self, *inputs):
+        return self.function(*self.parts, *inputs)
+
+
 class Cases(nn.Module):
     """Many small cases as one model with many outputs, as an export costs more than an operator.
 
