@@ -33,6 +33,7 @@ struct Resize final : Op {
     float weight = 0;
 
     int32_t integer_weight() const;
+    bool operator==(const Tap&) const = default;
   };
   static constexpr int kWeightBits = 10;
   // Along axis 1 or 2.

@@ -118,6 +118,23 @@ def test_dynamic_sizes_are_pinned_by_input_shape(thimble):
         assert complaint in thimble.refusal("inspect", derived.path, "--input-shape", shape)
 
 
+def test_a_pinned_size_must_take_the_traced_branch(thimble):
+    def function(x):
+        odd = x.shape[1] % 2
+        return x * 2 if odd == 0 and max(x.shape[1] // 3, x.shape[2]) > 3 else x * 3
+
+    model = Model(
+        thimble,
+        Function(function),
+        [torch.randn(2, 1, 14, 2)],
+        example=(torch.randn(2, 18, 3),),
+        dynamic_shapes=(({0: Dim.AUTO, 1: Dim.AUTO, 2: Dim.AUTO},),),
+        flags=("--input-shape", "1,14,2"),
+    ).check_float()
+    for shape in ("1,15,2", "1,10,2"):
+        assert "traced for sizes" in thimble.refusal("inspect", model.path, "--input-shape", shape)
+
+
 def test_inputs_and_outputs_keep_their_names_and_order(thimble):
     class Mixer(nn.Module):
         def forward(self, Left, steps: int, right, unused):
@@ -195,6 +212,16 @@ def test_blocks_dead_code_and_constants_read_as_numbers(thimble):
     Model(thimble, module, [torch.randn(4, 3, 4)]).check_float()
 
 
+def test_constants_fold_as_in_pytorch(thimble):
+    def function(zero):
+        counts, odd = torch.arange(19), torch.tensor([torch.nan, torch.inf, -torch.inf, 2])
+        constants = [3**counts % 1000, counts.float() // 0.1, counts.float() % -0.1]
+        constants += [odd.isnan(), odd.isinf(), odd.isfinite(), odd.nan_to_num(1, 5, -7)]
+        return [zero + constant for constant in constants]
+
+    Model(thimble, Function(function), [torch.zeros(1, 1)]).check_float(1e-6)
+
+
 def test_weights_are_read_however_they_are_stored(thimble):
     class Stored(nn.Module):
         def __init__(self):
@@ -227,14 +254,24 @@ def test_a_uint8_image_enters_as_it_is(thimble):
     assert (port["scale"], port["zero_point"], port["source_unsigned"]) == (1, -128, True)
 
 
+def test_narrow_integers_that_cannot_wrap_are_exact(thimble):
+    def function(x):
+        classes = x.argmax(1).to(torch.uint8)
+        moved = F.max_pool2d(x, 2), F.interpolate(x, scale_factor=2)
+        return classes, *moved, x.short(), x.sum(-1), x == 255, (x > 9).to(torch.uint8)
+
+    pixels = torch.randint(0, 256, (2, 1, 3, 4, 4), dtype=torch.uint8)
+    model = Model(thimble, Function(function), [pixels]).check_float(0)
+    np.testing.assert_equal(model.check_integer(targets=()).reference, model.expected)
+
+
 def quantized_by_pt2e(training, per_channel, batch_norm, images):
     config = get_symmetric_quantization_config(
         is_per_channel=per_channel, is_qat=training, weight_qmin=-128
     )
     module = randomized(Block()).train(training)
-    module.pool = nn.MaxPool2d(
-        (4, 3)
-    )  # a mean of few codes is often a tie, which may go either way
+    # A mean of few codes is often a tie, which may go either way.
+    module.pool = nn.MaxPool2d((4, 3))
     if not batch_norm:
         del module.stem[1]
     module = torch.export.export(module, (images[0],)).module()

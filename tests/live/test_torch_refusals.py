@@ -20,6 +20,15 @@ def refusal_of_file(thimble, path):
     return message
 
 
+def check_each_is_refused(thimble, expected, x):
+    """`expected` holds each case, and words of its reason."""
+    cases = Cases({name: case for name, (case, _) in expected.items()})
+    lines = refusal(thimble, cases.eval(), x).splitlines()[1:]
+    assert len(lines) == len(expected), "\n".join(lines)
+    for line, (name, (_, reason)) in zip(lines, expected.items(), strict=True):
+        assert f"layer 'cases.case_{name}" in line and reason in line
+
+
 def test_all_unsupported_layers_are_listed_at_once(thimble):
     index = torch.tensor([0, 0])
     expected = {
@@ -44,11 +53,46 @@ def test_all_unsupported_layers_are_listed_at_once(thimble):
         "masked": (lambda x: (x[x > 0] * 2).sum(), "depends on the data"),
         "item": (lambda x: x * x.sum().item(), "depends on the data"),
     }
-    cases = Cases({name: case for name, (case, _) in expected.items()})
-    lines = refusal(thimble, cases.eval(), torch.randn(1, 2, 4, 4)).splitlines()[1:]
-    assert len(lines) == len(expected), "\n".join(lines)
-    for line, (name, (_, reason)) in zip(lines, expected.items(), strict=True):
-        assert f"layer 'cases.case_{name}" in line and reason in line
+    check_each_is_refused(thimble, expected, torch.randn(1, 2, 4, 4))
+
+
+def test_integers_that_would_differ_from_pytorch_are_refused(thimble):
+    def small(x):
+        return (x > 0).to(torch.uint8)
+
+    expected = {
+        "narrowing": (lambda x: x.to(torch.int8), "narrows"),
+        "copying": (lambda x: small(x).copy_(x), "narrows"),
+        "classes": (lambda x: x.repeat(1, 200, 1, 1).argmax(1).to(torch.uint8), "narrows"),
+        "sum": (lambda x: small(x).sum(dtype=torch.uint8), "wrap around"),
+        "cumsum": (lambda x: small(x).cumsum(0, dtype=torch.uint8), "wrap around"),
+        "compared": (lambda x: small(x) == -1, "other=-1"),
+        "einsum": (lambda x: torch.einsum("abij,abkj->ik", x, x), "integers at run time"),
+        "pool": (lambda x: F.avg_pool2d(x, 2), "integers at run time"),
+        "conv": (lambda x: F.conv2d(x, torch.full((1, 2, 2, 2), 3)), "integers at run time"),
+        "narrow_constant": (lambda x: x + torch.arange(4).to(torch.uint8) * 100, "gives 300"),
+        "wide_constant": (lambda x: x + torch.arange(4) * 10**5 * 10**5 // 10**9, "32 bits"),
+        "rounded_constant": (lambda x: x + (torch.arange(4) + 2**25).floor(), "exact only below"),
+    }
+    check_each_is_refused(thimble, expected, torch.randint(9, (1, 2, 4, 4)))
+
+
+def test_reals_that_would_differ_from_pytorch_are_refused(thimble):
+    def write_both(x):
+        values = x[0] * 2
+        torch.max(x, 0, out=(values[:], torch.zeros_like(values, dtype=torch.long)))
+        return values
+
+    expected = {
+        "doubled": (lambda x: F.interpolate(x, scale_factor=2.1), "size=(8, 8)"),
+        "kept": (lambda x: F.interpolate(x, scale_factor=(3, 1.2)), "size=(12, 4)"),
+        "root": (lambda x: (x.sqrt() + 1).mT.nan_to_num(), "may give NaN"),
+        "quotient": (lambda x: (x / x.relu()).isnan(), "may give NaN"),
+        "masked": (lambda x: x.masked_fill(x > 0, -torch.inf).isinf(), "may give NaN"),
+        "logit": (lambda x: x.logit(0.7), "eps=0.7"),
+        "two_outs": (write_both, "max=<tensor>"),
+    }
+    check_each_is_refused(thimble, expected, torch.randn(1, 2, 4, 4))
 
 
 def test_control_flow_is_refused_by_name(thimble):

@@ -4,6 +4,10 @@
 
 #include <algorithm>
 
+#include "compiler/ops/reduce.h"
+#include "compiler/ops/reshape.h"
+#include "compiler/ops/transpose.h"
+
 namespace thimble::pt2 {
 namespace {
 
@@ -34,7 +38,44 @@ std::string argument_text(const Argument& argument) {
   return fmt::format("<{}>", argument.text);
 }
 
+// Whether x is an argmax or argmin, such as a map of classes, all of whose values `type` holds.
+bool is_position_within(Builder& b, TensorId x, ScalarType type) {
+  const Node* node = producer_of(b, x);
+  while (node != nullptr && (node->as<Reshape>() != nullptr || node->as<Transpose>() != nullptr)) {
+    node = producer_of(b, node->inputs[0]);
+  }
+  const Reduce* op = node == nullptr ? nullptr : node->as<Reduce>();
+  return op != nullptr && (op->kind == Reduce::Kind::ArgMax || op->kind == Reduce::Kind::ArgMin) &&
+         holds(type, static_cast<double>(op->split(b.shape(node->inputs[0])).extent - 1));
+}
+
 }  // namespace
+
+const Node* producer_of(Builder& b, TensorId x) {
+  const std::vector<Node>& nodes = b.graph().nodes;
+  const auto found = std::find_if(nodes.rbegin(), nodes.rend(),
+                                  [&](const Node& node) { return node.output() == x; });
+  return found == nodes.rend() ? nullptr : &*found;
+}
+
+std::vector<double> numbers_in(const Array& array) {
+  if (!array.type().is_real()) {
+    const std::vector<int64_t> integers = array.integers();
+    return {integers.begin(), integers.end()};
+  }
+  const Array reals = to_float(array);
+  return {reals.values<float>().begin(), reals.values<float>().end()};
+}
+
+TensorId constant_of(Builder& b, DType dtype, const Shape& shape,
+                     const std::vector<double>& numbers) {
+  if (dtype == DType::Int32) {
+    Integers integers(numbers.size());
+    std::ranges::transform(numbers, integers.begin(), device_integer);
+    return index_constant(b, shape, integers);
+  }
+  return b.constant(Array::from_floats(shape, std::vector<float>(numbers.begin(), numbers.end())));
+}
 
 TrainingMode::TrainingMode(std::string_view argument)
     : UserError(fmt::format(
@@ -74,6 +115,18 @@ void Call::refuse_unread_arguments() const {
 
 void Call::refuse(std::string_view name, std::string_view reason) const {
   user_error("{}={}: {}", name, has(name) ? argument_text(*find(name)) : "None", reason);
+}
+
+void Call::refuse_integer_result(TensorId operand) const {
+  if (result_dtype() == DType::Int32 && !context_.builder.value(operand)) {
+    user_error("it works on integers at run time. Call .float() first");
+  }
+}
+
+void Call::refuse_narrow_result(TensorId operand) const {
+  if (is_narrow_integer(result_meta().type) && !context_.builder.value(operand)) {
+    user_error("it computes in 8- or 16-bit integers, which wrap around. Call .float() first");
+  }
 }
 
 const Argument& Call::read(std::string_view name) {
@@ -149,6 +202,26 @@ std::vector<std::optional<TensorId>> Call::optional_tensors(std::string_view nam
 TensorId Call::operand(std::string_view name, DType dtype) {
   if (is_tensor(name)) return cast(builder(), tensor(name), dtype);
   return filled(builder(), dtype, {}, number(name));
+}
+
+TensorId Call::real(std::string_view name) {
+  const TensorId x = operand(name, DType::Float32);
+  refuse_integer_result(x);
+  return x;
+}
+
+TensorId Call::converted(std::string_view name) {
+  const TensorId x = operand(name, result_dtype());
+  const ScalarType to = result_meta().type;
+  if (!is_narrow_integer(to) || builder().value(x) || dtype_of(name) != DType::Int32) return x;
+  const ScalarType from = meta(name).type;
+  const bool widens = from == to || (is_narrow_integer(from) && to == ScalarType::Int16);
+  if (!widens && !is_position_within(builder(), x, to)) {
+    user_error(
+        "it narrows integers to 8 or 16 bits, where they wrap around. Leave the conversion out: "
+        "the device holds them in 32 bits either way");
+  }
+  return x;
 }
 
 DType Call::dtype_of(std::string_view name) {

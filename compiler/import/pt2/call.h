@@ -54,6 +54,10 @@ class Call {
   void refuse_unread_arguments() const;
   // "name=value: reason"
   [[noreturn]] void refuse(std::string_view name, std::string_view reason) const;
+  // For results that the device would not get exactly, unless the operand is a constant: integers
+  // that it would compute from quantized reals, and narrow ones that it would not wrap around.
+  void refuse_integer_result(TensorId operand) const;
+  void refuse_narrow_result(TensorId operand) const;
 
   // The first argument, which schemas call self or input.
   std::string_view first() const;
@@ -64,7 +68,10 @@ class Call {
   std::vector<std::optional<TensorId>> optional_tensors(std::string_view name);
   // A tensor or a Python number, converted.
   TensorId operand(std::string_view name, DType dtype);
-  TensorId real(std::string_view name) { return operand(name, DType::Float32); }
+  // The same, for an operator that Thimble computes only on real numbers.
+  TensorId real(std::string_view name);
+  // The same, converted to the result's dtype as Tensor.to() would.
+  TensorId converted(std::string_view name);
   // Float32, Int32 or Bool, for a tensor or a Python number.
   DType dtype_of(std::string_view name);
   bool is_tensor(std::string_view name) const;
@@ -104,5 +111,13 @@ class Call {
   Lookup lookup_;
   std::set<std::string, std::less<>> read_;
 };
+
+// The node that computes x, if any. It is valid until the next node is added.
+const Node* producer_of(Builder& b, TensorId x);
+// Of a constant, exactly, be it real, integer or Bool.
+std::vector<double> numbers_in(const Array& array);
+// A Float32 or Int32 constant. Integers are truncated, and refused if they do not fit.
+TensorId constant_of(Builder& b, DType dtype, const Shape& shape,
+                     const std::vector<double>& numbers);
 
 }  // namespace thimble::pt2

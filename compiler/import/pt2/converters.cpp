@@ -14,9 +14,10 @@ const std::map<std::string, Converter, std::less<>>& converter_table() {
     std::map<std::string, Converter, std::less<>> table;
     for (const Converters& group :
          {activation_converters(), arithmetic_converters(), creation_converters(),
-          indexing_converters(), matrix_converters(), movement_converters(), norm_converters(),
-          quantized_converters(), recurrent_converters(), reduction_converters(),
-          spatial_converters(), view_converters()}) {
+          indexing_converters(), matrix_converters(), movement_converters(),
+          non_finite_converters(), norm_converters(), quantized_converters(),
+          recurrent_converters(), reduction_converters(), spatial_converters(),
+          view_converters()}) {
       for (const Converter& converter : group) {
         std::istringstream names{std::string(converter.names)};
         for (std::string name; names >> name;) {

@@ -16,7 +16,15 @@ struct Results {
   Results(TensorId one) : tensors{one} {}                          // NOLINT: implicit
   Results(std::vector<TensorId> all) : tensors(std::move(all)) {}  // NOLINT: implicit
 
+  // Each shares memory with its own item of the argument `tensors`.
+  static Results views_of_items(std::vector<TensorId> all) {
+    Results results(std::move(all));
+    results.view_items = true;
+    return results;
+  }
+
   std::vector<TensorId> tensors;
+  bool view_items = false;
 };
 
 // Whether a result shares memory with the first argument, so that a write to one changes the other.
@@ -43,6 +51,7 @@ Converters creation_converters();
 Converters indexing_converters();
 Converters matrix_converters();
 Converters movement_converters();
+Converters non_finite_converters();
 Converters norm_converters();
 Converters quantized_converters();
 Converters recurrent_converters();

@@ -1,11 +1,14 @@
 // Walks a program's nodes, and keeps track of inputs, state, in-place writes and refusals.
 
 #include <algorithm>
-#include <ranges>
+#include <cmath>
+#include <set>
 
 #include "compiler/import/import.h"
 #include "compiler/import/pt2/archive.h"
 #include "compiler/import/pt2/converters.h"
+#include "compiler/import/pt2/guards.h"
+#include "compiler/import/pt2/liveness.h"
 #include "compiler/import/pt2/values.h"
 #include "compiler/import/support/source.h"
 #include "compiler/ops/fake_quantize.h"
@@ -16,55 +19,6 @@ namespace {
 
 using Names = std::set<std::string>;
 
-std::vector<std::string> tensors_read(const SourceNode& node) {
-  std::vector<std::string> names;
-  for (const auto& [name, value] : node.arguments) {
-    if (value.kind == Argument::Kind::Tensor) names.push_back(value.text);
-    for (const Argument& item : value.items) {
-      if (item.kind == Argument::Kind::Tensor) names.push_back(item.text);
-    }
-  }
-  return names;
-}
-
-// The tensor that a node overwrites, if any.
-std::optional<std::string> tensor_written(const SourceNode& node) {
-  const bool in_place = find_conversion(node.target).in_place;
-  const auto target = in_place ? node.arguments.begin()
-                               : std::ranges::find(node.arguments, "out", &NamedArgument::name);
-  if (target == node.arguments.end() || target->value.kind != Argument::Kind::Tensor) return {};
-  return target->value.text;
-}
-
-// Checks, and arithmetic on sizes, whose results Symbols knows already.
-bool is_bookkeeping(const SourceNode& node) {
-  const std::string_view name = operator_name(node.target);
-  return name.starts_with("_assert") || name.starts_with("sym_") ||
-         name.starts_with("_functional_assert") || name.starts_with("profiler.") ||
-         (tensors_read(node).empty() &&
-          std::ranges::count(node.results, Argument::Kind::Tensor, &Argument::kind) == 0);
-}
-
-// The nodes that matter, and the tensors that they read. A default export keeps dead code.
-std::vector<const SourceNode*> live_nodes(const SourceProgram& program, Names& needed) {
-  for (const Argument& output : program.outputs) needed.insert(output.text);
-  for (const auto& mutation : program.mutations) needed.insert(mutation.second);
-  const auto matters = [&](const Argument& result) {
-    return result.kind == Argument::Kind::Tensor ? needed.contains(result.text)
-                                                 : result.kind != Argument::Kind::None;
-  };
-  std::vector<const SourceNode*> nodes;
-  for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
-    const bool pure = node->target.starts_with("aten.") && !tensor_written(*node) &&
-                      !node->target.starts_with("aten._foreach");
-    if (is_bookkeeping(*node) || (pure && std::ranges::none_of(node->results, matters))) continue;
-    for (std::string& name : tensors_read(*node)) needed.insert(std::move(name));
-    nodes.push_back(&*node);
-  }
-  std::ranges::reverse(nodes);
-  return nodes;
-}
-
 std::string reason_unknown(std::string_view name) {
   if (name.starts_with("higher_order.")) {
     return "control flow and nested graphs are not supported. Compute both branches and choose "
@@ -74,6 +28,20 @@ std::string reason_unknown(std::string_view name) {
     return "three-dimensional windows are not supported";
   }
   return "this operator is not supported";
+}
+
+// Refuses a folded constant that is not what PyTorch gets in integers of this type.
+void check_integers(const Array& folded, ScalarType type) {
+  constexpr double kExactInFloat = 0x1p24;
+  if (!folded.type().is_real() && !is_narrow_integer(type)) return;
+  for (const double value : numbers_in(folded)) {
+    if (!holds(type, value)) {
+      user_error("it gives {}, which wraps around in 8 or 16 bits. Use a wider dtype", value);
+    }
+    if (std::abs(value) >= kExactInFloat) {
+      user_error("it gives the integer {}, and is exact only below {}", value, kExactInFloat);
+    }
+  }
 }
 
 class ProgramImporter {
@@ -89,6 +57,7 @@ class ProgramImporter {
         states_(std::move(states)) {}
 
   Imported run() {
+    check_guards(program_, context_.symbols);
     result_.graph.channels_first = true;
     const std::vector<const SourceNode*> nodes = live_nodes(program_, context_.needed);
     for (const ProgramInput& input : program_.inputs) {
@@ -262,6 +231,7 @@ class ProgramImporter {
     b_.set_layer(node.layer);
     try {
       if (conversion.convert == nullptr) {
+        // A result of a type or shape that cannot be had is the better reason.
         if (!follows_a_refusal && !node.target.starts_with("higher_order.")) {
           for (const Argument& result : node.results) {
             if (result.kind == Argument::Kind::Tensor) recorded_type(result.text);
@@ -302,7 +272,7 @@ class ProgramImporter {
   void convert(const SourceNode& node, const Conversion& conversion) {
     Call call(context_, node, [&](const std::string& name) { return values_.read(name); });
     call.accept({"out"});
-    const std::vector<TensorId> tensors = (*conversion.convert)(call).tensors;
+    const auto [tensors, view_items] = (*conversion.convert)(call);
     call.refuse_unread_arguments();
     follow_codes(call, conversion);
 
@@ -322,9 +292,11 @@ class ProgramImporter {
         }
         values_.write(*written, tensor);
         values_.define_synonym(name, *written);
-      } else if (shares_memory(call, conversion.aliasing)) {
-        values_.define_view(name, node.arguments.front().value.text, tensor,
-                            view_of(node, conversion, i, b_.shape(tensor)));
+      } else if (view_items || shares_memory(call, conversion.aliasing)) {
+        const std::string parent =
+            view_items ? tensors_read(node).at(i) : node.arguments.front().value.text;
+        values_.define_view(name, parent, tensor,
+                            view_of(node, conversion, parent, i, b_.shape(tensor)));
       } else {
         values_.define(name, tensor);
       }
@@ -361,9 +333,12 @@ class ProgramImporter {
       user_error("it gives the shape {}, but the file records {}", to_string(shape),
                  to_string(recorded.shape));
     }
-    // Narrow integers may be the codes of a real tensor.
-    const bool narrow = is_narrow_integer(meta.type);
-    return narrow && b_.type(tensor).is_real() ? tensor : cast(b_, tensor, recorded.dtype);
+    // A narrow input, or what a quantize gives, stands in the graph as a real tensor.
+    const std::optional<Array> known = b_.value(tensor);
+    const bool codes = codes_.contains(name) || (is_narrow_integer(meta.type) && !known);
+    if (codes && b_.type(tensor).is_real()) return tensor;
+    if (known && recorded.dtype == DType::Int32) check_integers(*known, meta.type);
+    return cast(b_, tensor, recorded.dtype);
   }
 
   bool shares_memory(Call& call, Aliasing aliasing) const {
@@ -376,16 +351,15 @@ class ProgramImporter {
     return !call.flag("copy") && from.type == to.type && layout(from) == layout(to);
   }
 
-  Values::View view_of(const SourceNode& node, const Conversion& conversion, size_t result,
-                       const Shape& shape) {
+  Values::View view_of(const SourceNode& node, const Conversion& conversion,
+                       const std::string& parent_name, size_t result, const Shape& shape) {
     if (conversion.aliasing == Aliasing::IfPossible) {
       return [this, shape](TensorId parent) { return b_.reshape(parent, shape); };
     }
-    return [this, &node, conversion, result](TensorId parent) {
+    return [this, &node, conversion, parent_name, result](TensorId parent) {
       Call call(context_, node, [&](const std::string& name) {
-        // Any other tensor, as in expand_as, gives only its shape.
-        if (name == node.arguments.front().value.text) return parent;
-        return result_.graph.add_tensor(name, recorded_type(name));
+        // Any other tensor, as in meshgrid, gives only its shape.
+        return name == parent_name ? parent : b_.constant(Array(recorded_type(name)));
       });
       return (*conversion.convert)(call).tensors.at(result);
     };

@@ -317,6 +317,12 @@ bool is_narrow_integer(ScalarType type) {
   return type == ScalarType::UInt8 || type == ScalarType::Int8 || type == ScalarType::Int16;
 }
 
+bool holds(ScalarType type, double value) {
+  if (type == ScalarType::UInt8) return value >= 0 && value <= UINT8_MAX;
+  if (type == ScalarType::Int8) return value >= INT8_MIN && value <= INT8_MAX;
+  return type != ScalarType::Int16 || (value >= INT16_MIN && value <= INT16_MAX);
+}
+
 const TensorMeta& SourceProgram::meta(const std::string& tensor) const {
   const auto found = tensors.find(tensor);
   if (found == tensors.end()) user_error("the file does not describe the tensor '{}'", tensor);
@@ -339,6 +345,7 @@ SourceProgram parse_program(std::string_view text) {
     for (const auto& [symbol, range] : json.at("range_constraints").items()) {
       program.ranges[symbol] = {parse_bound(range.at("min_val")), parse_bound(range.at("max_val"))};
     }
+    program.guards = json.value("guards_code", std::vector<std::string>{});
     return program;
   } catch (const Json::exception& error) {
     user_error("its program is damaged: {:.200}", error.what());

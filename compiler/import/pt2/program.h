@@ -30,6 +30,8 @@ enum class ScalarType : int {
 // Every float becomes Float32 and every integer Int32. Complex and 8-bit floats are refused.
 DType graph_dtype(ScalarType type);
 bool is_narrow_integer(ScalarType type);  // of 8 or 16 bits
+// Whether a narrow integer can hold the value. Other types are taken to hold any.
+bool holds(ScalarType type, double value);
 
 // A number, or a SymPy expression of the dynamic sizes.
 struct Size {
@@ -87,6 +89,7 @@ struct SourceProgram {
   std::map<std::string, std::string> mutations;
   std::map<std::string, TensorMeta> tensors;
   std::map<std::string, ValueRange> ranges;  // by symbol
+  std::vector<std::string> guards;           // Python conditions on the inputs' sizes
 
   const TensorMeta& meta(const std::string& tensor) const;
 };

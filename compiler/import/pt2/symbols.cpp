@@ -35,24 +35,17 @@ const std::map<std::string_view, Fold>& size_folds() {
       {"Pow", kPower},
       {"PowByNatural", kPower},
       {"FloatPow", kPower},
+      {"Sub", [](double a, double b) { return a - b; }},
+      {"And", [](double a, double b) { return a != 0 && b != 0 ? 1.0 : 0.0; }},
+      {"Or", [](double a, double b) { return a != 0 || b != 0 ? 1.0 : 0.0; }},
+      {"Equality", [](double a, double b) { return a == b ? 1.0 : 0.0; }},
+      {"Unequality", [](double a, double b) { return a != b ? 1.0 : 0.0; }},
+      {"LessThan", [](double a, double b) { return a <= b ? 1.0 : 0.0; }},
+      {"GreaterThan", [](double a, double b) { return a >= b ? 1.0 : 0.0; }},
+      {"StrictLessThan", [](double a, double b) { return a < b ? 1.0 : 0.0; }},
+      {"StrictGreaterThan", [](double a, double b) { return a > b ? 1.0 : 0.0; }},
   };
   return kFolds;
-}
-
-std::optional<double> apply_size_function(std::string_view name, const std::vector<double>& xs) {
-  double x = xs.front();
-  if (const auto fold = size_folds().find(name); fold != size_folds().end()) {
-    for (size_t i = 1; i < xs.size(); ++i) x = fold->second(x, xs[i]);
-    return x;
-  }
-  if (name == "Integer" || name == "Float" || name == "ToFloat" || name == "Identity") return x;
-  if (name == "FloorToInt" || name == "floor") return std::floor(x);
-  if (name == "CeilToInt" || name == "ceiling") return std::ceil(x);
-  if (name == "TruncToInt" || name == "TruncToFloat") return std::trunc(x);
-  if (name == "RoundToInt") return std::nearbyint(x);
-  if (name == "Abs") return std::abs(x);
-  if (name == "OpaqueUnaryFn_sqrt") return std::sqrt(x);
-  return std::nullopt;
 }
 
 // Evaluates SymPy's constructor form: Mul(Integer(3), Symbol('s7', positive=True)).
@@ -140,6 +133,22 @@ std::string shape_pattern(const TensorMeta& meta) {
 }
 
 }  // namespace
+
+std::optional<double> apply_size_function(std::string_view name, const std::vector<double>& xs) {
+  double x = xs.front();
+  if (const auto fold = size_folds().find(name); fold != size_folds().end()) {
+    for (size_t i = 1; i < xs.size(); ++i) x = fold->second(x, xs[i]);
+    return x;
+  }
+  if (name == "Integer" || name == "Float" || name == "ToFloat" || name == "Identity") return x;
+  if (name == "FloorToInt" || name == "floor") return std::floor(x);
+  if (name == "CeilToInt" || name == "ceiling") return std::ceil(x);
+  if (name == "TruncToInt" || name == "TruncToFloat") return std::trunc(x);
+  if (name == "RoundToInt") return std::nearbyint(x);
+  if (name == "Abs") return std::abs(x);
+  if (name == "OpaqueUnaryFn_sqrt") return std::sqrt(x);
+  return std::nullopt;
+}
 
 int64_t saturated(double value) {
   return std::isnan(value) ? 0 : std::llround(std::clamp(value, -0x1p62, 0x1p62));

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "compiler/import/import.h"
@@ -41,6 +43,9 @@ class Symbols {
 
   std::map<std::string, double> values_;
 };
+
+// A function of one or more operands by its SymPy name, if it is known. Truth is 0 or 1.
+std::optional<double> apply_size_function(std::string_view name, const std::vector<double>& xs);
 
 // The nearest int64, for a double of any size.
 int64_t saturated(double value);

@@ -28,6 +28,17 @@ def write_to_copies(x):
     return z
 
 
+def write_around_listed_views(matrix, vector):
+    """These operators take a list of tensors, and give a view of each."""
+    z, line = matrix + 1, vector + 1
+    spread = torch.broadcast_tensors(z, line)[1]
+    grid = torch.meshgrid(matrix[:, 0], line, indexing="ij")[1]
+    torch.einsum("ij->ji", z)[1].mul_(2)
+    torch.einsum("ij->j", z).zero_()  # a sum, and so no view
+    line.neg_()
+    return z, spread, grid
+
+
 def fill_a_buffer(x, y):
     z = x.new_zeros(2, 8, 6, 5)
     z[:, :4] = x
@@ -69,6 +80,7 @@ def views():
         "as_strided_turned": lambda matrix: (matrix * 1.5).t().as_strided((4, 4), (5, 1)),
         "write_through_views": write_through_views,
         "write_to_copies": write_to_copies,
+        "write_around_listed_views": write_around_listed_views,
         "fill_a_buffer": fill_a_buffer,
         "scatter_views": lambda x, y: (
             x.slice_scatter(y[:, :2], 1, 1, 3),

@@ -33,4 +33,5 @@ def reductions():
         "layer_norm_axes": (nn.LayerNorm((6, 5), eps=0.1, bias=False), "x"),
         "layer_norm_computed": lambda x, vector: F.layer_norm(x, (5,), vector),
         "rms_norm": (nn.RMSNorm(16), "tokens"),
+        "rms_norm_double": lambda tokens: F.rms_norm(tokens.double() * 1e-4, (16,)),
     }

@@ -74,7 +74,14 @@ def pools():
         "bilinear": lambda image: resized(image, "bilinear"),
         "bilinear_corners": lambda image: resized(image, "bilinear", align_corners=True),
         "resize1d": lambda signal: resized(signal, "nearest") + resized(signal, "linear"),
-        "resize_one_axis": lambda image: F.interpolate(
-            image, scale_factor=(1.05, 2), mode="bilinear"
-        ),
+        # Axes of 11, 9 and 13 keep or double their size, though the factors are not whole.
+        "resize_nearly_whole": lambda image: [
+            F.interpolate(image, scale_factor=(1.08, 2.1), mode=mode)
+            for mode in ("bilinear", "nearest-exact")
+        ],
+        "resize1d_nearly_whole": lambda signal: [
+            F.interpolate(signal, scale_factor=factor, mode=mode)
+            for factor in (1.07, 2.07)
+            for mode in ("nearest", "nearest-exact")
+        ],
     }

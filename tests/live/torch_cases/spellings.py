@@ -26,6 +26,11 @@ def spellings():
         grid = (0.03, 120, 0, 255, torch.uint8)
         return coded.dequantize_per_tensor(coded.quantize_per_tensor(x, *grid).mT, *grid)
 
+    def wide_codes(vector):
+        grid = (0.001, 0, -(2**31), 2**31 - 1, torch.int32)
+        codes = coded.quantize_per_tensor(torch.linspace(-1, 1, 5), *grid)
+        return vector + coded.dequantize_per_tensor(codes, *grid)
+
     def padded(x, dimensions):
         names = f"reflection_pad{dimensions}d replication_pad{dimensions}d"
         return each(names, x, [1, 2] * dimensions)
@@ -79,4 +84,5 @@ def spellings():
         "fake_quantize": lambda x: torch.fake_quantize_per_tensor_affine(x, 0.03, 3, -100, 127),
         "by_channel": by_channel,
         "unsigned": unsigned,
+        "wide_codes": wide_codes,
     }

@@ -1,7 +1,6 @@
 // Functions of one real tensor. Each becomes one Pointwise, and so one table.
 
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "compiler/import/pt2/converters.h"
@@ -9,8 +8,6 @@
 
 namespace thimble::pt2 {
 namespace {
-
-constexpr float kLargestFloat = std::numeric_limits<float>::max();
 
 // Writes a Pointwise's steps. An int names a value: kX is the input.
 class Formula {
@@ -48,9 +45,6 @@ constexpr int kX = Formula::kX;
 Convert formula(const std::function<void(Formula&, Call&)>& write) {
   return [write](Call& c) {
     const TensorId x = c.real(c.first());
-    if (c.result_dtype() != DType::Float32 && !c.builder().value(x)) {
-      user_error("it works on integers at run time; convert them to float first");
-    }
     Formula f;
     write(f, c);
     return c.builder().add(f.op(), {x});
@@ -88,6 +82,7 @@ void randomized_relu(Formula& f, Call& c) {
 
 void logit(Formula& f, Call& c) {
   const float eps = c.scalar("eps", -1);
+  if (eps > 0.5F) c.refuse("eps", "it should be at most 0.5");
   const int p = eps < 0 ? kX : f.of(Function::Clamp, kX, eps, 1 - eps);
   f.of(Function::Log, f.both(Function::Div, p, f.affine(p, -1, 1)));
 }
@@ -122,21 +117,6 @@ Results parametric_relu(Call& c) {
     slopes = b.reshape(slopes, per_channel);
   }
   return binary(b, Binary::Kind::PRelu, x, slopes);
-}
-
-// No quantized value is NaN or infinite, so there is work to do only on constants.
-Results nan_to_num(Call& c) {
-  const TensorId x = c.self();
-  const float for_nan = c.scalar("nan", 0);
-  const float highest = c.scalar("posinf", kLargestFloat);
-  const float lowest = c.scalar("neginf", -kLargestFloat);
-  std::optional<Array> known = c.builder().value(x);
-  if (!known || !known->type().is_float()) return x;
-  for (float& value : known->mutable_values<float>()) {
-    if (std::isinf(value)) value = value > 0 ? highest : lowest;
-    if (std::isnan(value)) value = for_nan;
-  }
-  return c.builder().constant(*known);
 }
 
 }  // namespace
@@ -186,7 +166,6 @@ Converters activation_converters() {
       {"logit", formula(logit)},
       {"mish",
        formula([](Formula& f, Call&) { f.both(Mul, kX, f.of(Tanh, f.of(Softplus, kX, 1))); })},
-      {"nan_to_num", nan_to_num},
       {"prelu _prelu_kernel", parametric_relu},
       {"round", formula([](Formula& f, Call& c) {
          const double unit = std::pow(10.0, c.number("decimals", 0));

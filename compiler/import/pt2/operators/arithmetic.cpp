@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "compiler/import/pt2/converters.h"
@@ -19,15 +20,44 @@ constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 TensorId term(Call& c, std::string_view name) {
   const DType dtype = c.result_dtype();
   const TensorId x = c.operand(name, dtype == DType::Bool ? DType::Int32 : dtype);
-  if (is_narrow_integer(c.result_meta().type) && !c.builder().value(x)) {
-    user_error("it computes in 8- or 16-bit integers, which wrap around. Call .float() first");
-  }
+  c.refuse_narrow_result(x);
   return x;
 }
 
-Convert arithmetic(Arithmetic kind) {
+// function(x, y) if both are constants of one kind. The graph's own operators would let an integer
+// wrap around at 32 bits, and round a float at each step.
+std::optional<TensorId> folded_exactly(Builder& b, TensorId x, TensorId y,
+                                       const std::function<double(double, double)>& function) {
+  if (!b.value(x) || !b.value(y)) return std::nullopt;
+  const Shape shape = broadcast_shapes(b.shape(x), b.shape(y));
+  const auto spread = [&](TensorId id) {
+    return numbers_in(b.value(compose::expand(b, id, shape)).value());
+  };
+  std::vector<double> results = spread(x);
+  std::ranges::transform(results, spread(y), results.begin(), function);
+  return constant_of(b, kind_of(b, x), shape, results);
+}
+
+TensorId exact_product(Builder& b, TensorId x, TensorId y) {
+  const auto known =
+      b.type(x).is_real() ? std::nullopt : folded_exactly(b, x, y, std::multiplies());
+  return known ? *known : binary(b, Arithmetic::Mul, x, y);
+}
+
+Results multiplication(Call& c) {
+  const TensorId x = term(c, "self");
+  return exact_product(c.builder(), x, term(c, "other"));
+}
+
+Results square_of_self(Call& c) {
+  Builder& b = c.builder();
+  const TensorId x = term(c, "self");
+  return b.type(x).is_real() ? squared(b, x) : exact_product(b, x, x);
+}
+
+Convert extreme_of_two(Arithmetic kind) {
   return [kind](Call& c) {
-    const TensorId x = term(c, c.first());
+    const TensorId x = term(c, "self");
     return binary(c.builder(), kind, x, term(c, "other"));
   };
 }
@@ -38,11 +68,20 @@ Convert weighted_sum(Arithmetic kind, std::string_view first, std::string_view s
     Binary op;
     op.kind = kind;
     op.alpha = c.scalar("alpha", 1);
-    return c.builder().add(op, {term(c, first), term(c, second)});
+    Builder& b = c.builder();
+    const TensorId x = term(c, first);
+    const TensorId y = term(c, second);
+    const double weight = c.number("alpha", 1) * (kind == Arithmetic::Sub ? -1 : 1);
+    const auto sum = [weight](double p, double q) { return p + weight * q; };
+    const auto known = b.type(x).is_real() ? std::nullopt : folded_exactly(b, x, y, sum);
+    return known ? *known : b.add(op, {x, y});
   };
 }
 
 TensorId quotient(Builder& b, TensorId x, TensorId y, bool floors) {
+  // As in Python, 1.0 // 0.1 is 9, though the quotient rounds to 10.
+  const auto floor_of = [](double p, double q) { return std::floor(p / q); };
+  if (const auto known = floors ? folded_exactly(b, x, y, floor_of) : std::nullopt) return *known;
   const TensorId plain = binary(b, Arithmetic::Div, x, y);
   if (b.type(x).is_real()) {
     if (floors) return pointwise(b, plain, Function::Floor);
@@ -76,33 +115,30 @@ Convert modulo(bool floors) {
     Builder& b = c.builder();
     const TensorId x = term(c, "self");
     const TensorId y = term(c, "other");
+    const auto rest_of = [floors](double p, double q) {
+      const double rest = std::fmod(p, q);
+      return floors && rest != 0 && (rest < 0) != (q < 0) ? rest + q : rest;
+    };
+    if (const auto known = folded_exactly(b, x, y, rest_of)) return *known;
     return binary(b, Arithmetic::Sub, x, binary(b, Arithmetic::Mul, quotient(b, x, y, floors), y));
   };
 }
 
 Results power(Call& c) {
   Builder& b = c.builder();
-  if (!c.is_tensor("exponent") && c.number("exponent") == 2) return squared(b, term(c, "self"));
-  const TensorId base = c.real("self");
-  const TensorId exponent = c.real("exponent");
-  const Shape shape = broadcast_shapes(b.shape(base), b.shape(exponent));
-  const auto values = [&](TensorId x) {
-    const Array array = to_float(b.value(x).value());
-    return std::vector(array.values<float>().begin(), array.values<float>().end());
-  };
-  if (b.value(base) && b.value(exponent)) {
-    std::vector<float> powers = values(compose::expand(b, base, shape));
-    std::ranges::transform(powers, values(compose::expand(b, exponent, shape)), powers.begin(),
-                           [](float x, float y) { return std::pow(x, y); });
-    return b.constant(Array::from_floats(shape, powers));
-  }
-  if (c.result_dtype() != DType::Float32) {
-    user_error("it works on integers at run time; convert them to float first");
-  }
+  if (!c.is_tensor("exponent") && c.number("exponent") == 2) return square_of_self(c);
+  const TensorId base = term(c, "self");
+  const TensorId exponent = term(c, "exponent");
+  const auto raised = [](double x, double y) { return std::pow(x, y); };
+  if (const auto known = folded_exactly(b, base, exponent, raised)) return *known;
+  c.refuse_integer_result(b.value(base) ? exponent : base);
+  const auto values = [&](TensorId x) { return numbers_in(b.value(x).value()); };
   if (b.value(exponent) && b.type(exponent).elements() == 1) {
-    return b.reshape(pointwise(b, base, Function::Pow, values(exponent)[0]), shape);
+    const auto order = static_cast<float>(values(exponent)[0]);
+    const Shape shape = broadcast_shapes(b.shape(base), b.shape(exponent));
+    return b.reshape(pointwise(b, base, Function::Pow, order), shape);
   }
-  if (!b.value(base) || !std::ranges::all_of(values(base), [](float x) { return x > 0; })) {
+  if (!b.value(base) || !std::ranges::all_of(values(base), [](double x) { return x > 0; })) {
     c.refuse("exponent", "it must be one constant, unless the base is a positive constant");
   }
   const TensorId logarithm = pointwise(b, base, Function::Log);
@@ -117,8 +153,9 @@ TensorId clamped(Call& c, double lowest, double highest) {
     return pointwise(b, x, Function::Clamp, static_cast<float>(std::min(lowest, highest)),
                      static_cast<float>(highest));
   }
-  if (lowest > INT32_MIN)
+  if (lowest > INT32_MIN) {
     x = binary(b, Arithmetic::Maximum, x, filled(b, DType::Int32, {}, lowest));
+  }
   if (highest >= INT32_MAX) return x;
   return binary(b, Arithmetic::Minimum, x, filled(b, DType::Int32, {}, highest));
 }
@@ -168,24 +205,14 @@ Convert comparison(Relation kind, Relation mirrored) {
     const DType common = left == right ? left : real ? DType::Float32 : DType::Int32;
     TensorId x = c.operand("self", common);
     TensorId y = c.operand("other", common);
+    // PyTorch converts a lone integer to the other operand's dtype.
+    if (common == DType::Int32 && b.shape(y).empty() && b.value(y) && c.is_tensor("self") &&
+        !holds(c.meta("self").type, numbers_in(b.value(y).value())[0])) {
+      c.refuse("other", "it wraps around in the tensor's 8 or 16 bits. Call .float() first");
+    }
     const bool swapped = b.value(x).has_value();
     if (swapped) std::swap(x, y);
     return compare(b, swapped ? mirrored : kind, x, y);
-  };
-}
-
-// No quantized value is NaN, so only a constant can hold one.
-Results is_nan(Call& c) {
-  Builder& b = c.builder();
-  const TensorId x = c.self();
-  return b.value(x) ? compare(b, Relation::NotEqual, x, x) : filled(b, DType::Bool, b.shape(x), 0);
-}
-
-Convert magnitude_to_infinity(Relation kind) {
-  return [kind](Call& c) {
-    Builder& b = c.builder();
-    const TensorId magnitude = pointwise(b, c.real("self"), Function::Abs);
-    return compare(b, kind, magnitude, filled(b, DType::Float32, {}, kUnbounded));
   };
 }
 
@@ -236,24 +263,21 @@ Converters arithmetic_converters() {
       {"hardtanh",
        [](Call& c) { return clamped(c, c.number("min_val", -1), c.number("max_val", 1)); }},
       {"lerp", interpolation},
-      {"maximum fmax", arithmetic(Arithmetic::Maximum)},
-      {"minimum fmin", arithmetic(Arithmetic::Minimum)},
-      {"mul multiply", arithmetic(Arithmetic::Mul)},
+      {"maximum fmax", extreme_of_two(Arithmetic::Maximum)},
+      {"minimum fmin", extreme_of_two(Arithmetic::Minimum)},
+      {"mul multiply", multiplication},
       {"neg negative", [](Call& c) { return scaled(c.builder(), term(c, "self"), -1); }},
       {"pow", power},
       {"relu", [](Call& c) { return clamped(c, 0, kUnbounded); }},
       {"relu6", [](Call& c) { return clamped(c, 0, 6); }},
       {"remainder", modulo(true)},
       {"rsub", weighted_sum(Arithmetic::Sub, "other", "self")},
-      {"square", [](Call& c) { return squared(c.builder(), term(c, "self")); }},
+      {"square", square_of_self},
       {"sub subtract", weighted_sum(Arithmetic::Sub, "self", "other")},
 
       {"eq", comparison(Equal, Equal)},
       {"ge greater_equal", comparison(GreaterEqual, LessEqual)},
       {"gt greater", comparison(Greater, Less)},
-      {"isfinite", magnitude_to_infinity(Less)},
-      {"isinf", magnitude_to_infinity(Equal)},
-      {"isnan", is_nan},
       {"le less_equal", comparison(LessEqual, GreaterEqual)},
       {"lt less", comparison(Less, Greater)},
       {"ne not_equal", comparison(NotEqual, NotEqual)},

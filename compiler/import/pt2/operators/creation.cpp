@@ -1,5 +1,7 @@
 // New tensors, and Python numbers read from constants.
 
+#include <algorithm>
+
 #include "compiler/import/pt2/converters.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/support/budget.h"
@@ -22,7 +24,8 @@ Convert fill_with(double value) {
 Convert fill_from(std::string_view name) {
   return [name](Call& c) {
     accept_shape_and_dtype(c);
-    return compose::expand(c.builder(), c.operand(name, c.result_dtype()), c.result_shape());
+    const TensorId values = c.converted(name);
+    return compose::expand(c.builder(), values, c.result_shape());
   };
 }
 
@@ -30,17 +33,9 @@ Convert fill_from(std::string_view name) {
 TensorId progression(Call& c, double start, double step) {
   c.accept({"dtype"});
   check_computed_size(c.result_shape());
-  Array values(
-      {c.result_dtype() == DType::Int32 ? DType::Int32 : DType::Float32, c.result_shape()});
-  for (int64_t i = 0; i < values.size(); ++i) {
-    const double value = start + static_cast<double>(i) * step;
-    if (values.type().is_float()) {
-      values.mutable_values<float>()[i] = static_cast<float>(value);
-    } else {
-      values.mutable_values<int32_t>()[i] = device_integer(value);
-    }
-  }
-  return c.builder().constant(std::move(values));
+  std::vector<double> values(element_count(c.result_shape()));
+  for (size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<double>(i) * step;
+  return constant_of(c.builder(), c.result_dtype(), c.result_shape(), values);
 }
 
 Results arange(Call& c) {
@@ -65,9 +60,7 @@ Results item(Call& c) {
   const std::vector<Argument>& results = c.node().results;
   if (!known || known->size() != 1 || results.size() != 1) throw DataDependent();
   if (results[0].kind == Argument::Kind::Symbolic) {
-    c.symbols().solve(results[0].text, known->type().is_real()
-                                           ? double{to_float(*known).values<float>()[0]}
-                                           : static_cast<double>(known->integers()[0]));
+    c.symbols().solve(results[0].text, numbers_in(*known)[0]);
   }
   return std::vector<TensorId>{};
 }

@@ -9,24 +9,16 @@
 namespace thimble::pt2 {
 namespace {
 
-TensorId factor(Call& c, std::string_view name) {
-  const TensorId x = c.real(name);
-  if (c.result_dtype() != DType::Float32 && !c.builder().value(x)) {
-    user_error("it multiplies matrices of integers; convert them to float first");
-  }
-  return x;
-}
-
 Convert product_with(std::string_view right) {
   return [right](Call& c) {
-    const TensorId left = factor(c, "self");
-    return compose::matmul(c.builder(), left, factor(c, right));
+    const TensorId left = c.real("self");
+    return compose::matmul(c.builder(), left, c.real(right));
   };
 }
 
 Results linear(Call& c) {
-  const TensorId x = factor(c, "input");
-  const TensorId weights = factor(c, "weight");
+  const TensorId x = c.real("input");
+  const TensorId weights = c.real("weight");
   return compose::linear(c.builder(), x, weights, c.optional_tensor("bias"));
 }
 
@@ -34,8 +26,8 @@ Results linear(Call& c) {
 Convert add_to_product(std::string_view left, std::string_view right) {
   return [=](Call& c) {
     Builder& b = c.builder();
-    const TensorId x = factor(c, left);
-    const TensorId y = factor(c, right);
+    const TensorId x = c.real(left);
+    const TensorId y = c.real(right);
     const double alpha = c.number("alpha", 1);
     const double beta = c.number("beta", 1);
     const TensorId addend = scaled(b, c.real("self"), beta);
@@ -53,16 +45,33 @@ Results outer_product(Call& c) {
   return binary(b, Binary::Kind::Mul, column, c.operand("vec2", c.result_dtype()));
 }
 
+// Whether an einsum of one operand sums over no axis.
+bool only_rearranges(std::string equation) {
+  std::erase(equation, ' ');
+  const size_t arrow = equation.find("->");
+  return std::ranges::all_of(equation.substr(0, arrow), [&](char label) {
+    if (arrow != std::string::npos) return equation.find(label, arrow) != std::string::npos;
+    return label == '.' || std::ranges::count(equation, label) == 1;
+  });
+}
+
 Results einsum(Call& c) {
   c.accept({"path"});  // only an order of evaluation
+  const std::string equation = c.text("equation", "");
   std::vector<TensorId> operands = c.tensors("tensors");
-  for (TensorId& operand : operands) operand = cast(c.builder(), operand, DType::Float32);
-  return compose::einsum(c.builder(), c.text("equation", ""), operands);
+  if (operands.size() == 1 && only_rearranges(equation)) {
+    return Results::views_of_items({compose::einsum(c.builder(), equation, operands)});
+  }
+  for (TensorId& operand : operands) {
+    c.refuse_integer_result(operand);
+    operand = cast(c.builder(), operand, DType::Float32);
+  }
+  return compose::einsum(c.builder(), equation, operands);
 }
 
 Results tensordot(Call& c) {
   Builder& b = c.builder();
-  const std::vector<TensorId> operands{factor(c, "self"), factor(c, "other")};
+  const std::vector<TensorId> operands{c.real("self"), c.real("other")};
   const std::vector<int> left_axes = c.axes("dims_self", b.shape(operands[0]).size());
   const std::vector<int> right_axes = c.axes("dims_other", b.shape(operands[1]).size());
   if (left_axes.size() != right_axes.size()) c.refuse("dims_other", "it should match dims_self");
@@ -76,9 +85,8 @@ Results tensordot(Call& c) {
 TensorId bilinear_form(Call& c, std::string_view left, std::string_view weights,
                        std::string_view right) {
   Builder& b = c.builder();
-  const TensorId half =
-      compose::einsum(b, "...i,oij->...oj", {factor(c, left), factor(c, weights)});
-  return compose::einsum(b, "...oj,...j->...o", {half, factor(c, right)});
+  const TensorId half = compose::einsum(b, "...i,oij->...oj", {c.real(left), c.real(weights)});
+  return compose::einsum(b, "...oj,...j->...o", {half, c.real(right)});
 }
 
 Results bilinear(Call& c) {

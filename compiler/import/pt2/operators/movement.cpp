@@ -1,6 +1,8 @@
 // Copies that join, repeat, reorder or pad.
 
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include "compiler/import/pt2/converters.h"
 #include "compiler/ops/compose/compose.h"
@@ -75,9 +77,10 @@ Results repeat_interleave(Call& c) {
   if (c.is_tensor("repeats")) c.refuse("repeats", "give one Python integer");
   c.accept({"output_size"});
   const TensorId x = c.has("dim") ? c.self() : flatten(b, c.self());
-  const TensorId spread = unsqueeze(b, x, c.axis("dim", b.shape(x).size(), 0) + 1);
+  const int axis = c.axis("dim", b.shape(x).size(), 0) + 1;
+  const TensorId spread = unsqueeze(b, x, axis);
   Shape shape = b.shape(spread);
-  shape[c.axis("dim", b.shape(x).size(), 0) + 1] = c.integer("repeats");
+  shape[axis] = c.integer("repeats");
   return b.reshape(compose::expand(b, spread, shape), c.result_shape());
 }
 
@@ -166,7 +169,7 @@ Convert triangle(bool upper) {
 Results broadcast_tensors(Call& c) {
   std::vector<TensorId> parts = c.tensors("tensors");
   for (TensorId& part : parts) part = compose::expand(c.builder(), part, c.result_shape());
-  return parts;
+  return Results::views_of_items(parts);
 }
 
 Results meshgrid(Call& c) {
@@ -178,7 +181,7 @@ Results meshgrid(Call& c) {
     line[swapped && i < 2 ? 1 - i : i] = b.type(grids[i]).elements();
     grids[i] = compose::expand(b, b.reshape(grids[i], line), c.result_shape());
   }
-  return grids;
+  return Results::views_of_items(grids);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Batch, instance, group, layer and RMS normalization.
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -30,7 +31,13 @@ TensorId normalized(Call& c, const Norm& op, TensorId x) {
   return binary(b, Binary::Kind::Add, binary(b, Binary::Kind::Mul, x, weight), bias);
 }
 
-Convert norm_of_last_axes(Norm::Kind kind, double default_epsilon) {
+// Of the type that PyTorch computes in, which for 16-bit floats is float32.
+double machine_epsilon(const Call& c) {
+  return c.meta("input").type == ScalarType::Float64 ? std::numeric_limits<double>::epsilon()
+                                                     : std::numeric_limits<float>::epsilon();
+}
+
+Convert norm_of_last_axes(Norm::Kind kind) {
   return [=](Call& c) {
     Builder& b = c.builder();
     const TensorId x = c.real("input");
@@ -43,7 +50,7 @@ Convert norm_of_last_axes(Norm::Kind kind, double default_epsilon) {
     rows.push_back(element_count(last));
     Norm op;
     op.kind = kind;
-    op.epsilon = c.scalar("eps", default_epsilon);
+    op.epsilon = c.scalar("eps", kind == Norm::Kind::Rms ? machine_epsilon(c) : 1e-5);
     return b.reshape(normalized(c, op, b.reshape(x, rows)), shape);
   };
 }
@@ -122,10 +129,9 @@ Converters norm_converters() {
       {"_weight_norm _weight_norm_interface", weight_norm},
       {"group_norm", [](Call& c) { return norm_of_groups(c, c.integer("num_groups"), false); }},
       {"instance_norm", norm_of_channels("use_input_stats", false)},
-      {"layer_norm native_layer_norm", norm_of_last_axes(Norm::Kind::Layer, 1e-5)},
+      {"layer_norm native_layer_norm", norm_of_last_axes(Norm::Kind::Layer)},
       {"native_group_norm", native_group_norm},
-      {"rms_norm _fused_rms_norm",
-       norm_of_last_axes(Norm::Kind::Rms, std::numeric_limits<float>::epsilon())},
+      {"rms_norm _fused_rms_norm", norm_of_last_axes(Norm::Kind::Rms)},
   };
 }
 

@@ -37,104 +37,106 @@ std::vector<float> parameter_values(Call& c, std::string_view name) {
 
 CodeFormat read_format(Call& c, const Shape& shape) {
   c.accept({"dtype", "out_dtype"});  // quant_min and quant_max say more
-  CodeFormat e{.lowest = c.integer("quant_min"), .highest = c.integer("quant_max")};
-  if (e.lowest > e.highest || e.lowest < INT32_MIN || e.highest > INT32_MAX) {
+  CodeFormat format{.lowest = c.integer("quant_min"), .highest = c.integer("quant_max")};
+  if (format.lowest > format.highest || format.lowest < INT32_MIN || format.highest > INT32_MAX) {
     c.refuse("quant_max", "codes have at most 32 bits");
   }
-  const int64_t span = e.lowest < 0 ? 2 * std::max(-e.lowest, e.highest + 1) : e.highest + 1;
-  e.dtype = span <= 1 << 8 ? DType::Int8 : span <= 1 << 16 ? DType::Int16 : DType::Int32;
+  const int64_t span =
+      format.lowest < 0 ? 2 * std::max(-format.lowest, format.highest + 1) : format.highest + 1;
+  format.dtype = span <= 1 << 8 ? DType::Int8 : span <= 1 << 16 ? DType::Int16 : DType::Int32;
   const bool is_unsigned = c.integer("dtype", 0) == static_cast<int>(ScalarType::UInt8) ||
-                           e.highest > highest_value(e.dtype);
-  e.shift = is_unsigned && e.dtype != DType::Int32 ? lowest_value(e.dtype) : 0;
-  e.lowest += e.shift;
-  e.highest += e.shift;
+                           format.highest > highest_value(format.dtype);
+  format.shift = is_unsigned && format.dtype != DType::Int32 ? lowest_value(format.dtype) : 0;
+  format.lowest += format.shift;
+  format.highest += format.shift;
 
   const std::string_view scale_name = c.has("scales") ? "scales" : "scale";
   const std::string_view zero_name = c.has("zero_points") ? "zero_points" : "zero_point";
-  e.scales = parameter_values(c, scale_name);
-  for (const float zero :
-       c.has(zero_name) ? parameter_values(c, zero_name) : std::vector<float>(e.scales.size())) {
-    e.zero_points.push_back(saturated(zero) + e.shift);
-    if (e.zero_points.back() < lowest_value(e.dtype) ||
-        e.zero_points.back() > highest_value(e.dtype)) {
+  format.scales = parameter_values(c, scale_name);
+  for (const float zero : c.has(zero_name) ? parameter_values(c, zero_name)
+                                           : std::vector<float>(format.scales.size())) {
+    format.zero_points.push_back(saturated(zero) + format.shift);
+    if (format.zero_points.back() < lowest_value(format.dtype) ||
+        format.zero_points.back() > highest_value(format.dtype)) {
       c.refuse(zero_name, "it lies outside the codes");
     }
   }
-  if (c.has("axis")) e.axis = normalize_axis(c.integer("axis"), shape.size());
-  const int64_t channels = c.has("axis") ? shape[e.axis] : 1;
-  if (channels == 0 || std::ssize(e.scales) != channels || std::ssize(e.zero_points) != channels ||
-      !std::ranges::all_of(e.scales, [](float s) { return std::isfinite(s) && s > 0; })) {
+  if (c.has("axis")) format.axis = normalize_axis(c.integer("axis"), shape.size());
+  const int64_t channels = c.has("axis") ? shape[format.axis] : 1;
+  if (channels == 0 || std::ssize(format.scales) != channels ||
+      std::ssize(format.zero_points) != channels ||
+      !std::ranges::all_of(format.scales, [](float s) { return std::isfinite(s) && s > 0; })) {
     c.refuse(scale_name, "it should hold one positive number, or one for each channel");
   }
-  if (channels == 1) e.axis = 0;
-  return e;
+  if (channels == 1) format.axis = 0;
+  return format;
 }
 
 // Calls visit(element, channel).
 template <typename Visit>
-void for_each_channel(const Shape& shape, const CodeFormat& e, const Visit& visit) {
-  const int64_t run = shape.empty() ? 1 : contiguous_strides(shape)[e.axis];
+void for_each_channel(const Shape& shape, const CodeFormat& format, const Visit& visit) {
+  const int64_t run = shape.empty() ? 1 : contiguous_strides(shape)[format.axis];
   const int64_t count = element_count(shape);
-  for (int64_t i = 0; i < count; ++i) visit(i, i / run % std::ssize(e.scales));
+  for (int64_t i = 0; i < count; ++i) visit(i, i / run % std::ssize(format.scales));
 }
 
 // Floats, if the channels do not agree on a zero point.
-Array quantized_constant(const Shape& shape, Integers codes, const CodeFormat& e) {
+Array quantized_constant(const Shape& shape, Integers codes, const CodeFormat& format) {
   for (int64_t& code : codes)
-    code = std::clamp(code, lowest_value(e.dtype), highest_value(e.dtype));
-  if (e.one_zero_point()) return Array::from_integers({e.dtype, shape, e.quantization()}, codes);
+    code = std::clamp(code, lowest_value(format.dtype), highest_value(format.dtype));
+  if (format.one_zero_point())
+    return Array::from_integers({format.dtype, shape, format.quantization()}, codes);
   std::vector<float> reals(codes.size());
-  for_each_channel(shape, e, [&](int64_t i, int64_t channel) {
-    reals[i] = e.scales[channel] * static_cast<float>(codes[i] - e.zero_points[channel]);
+  for_each_channel(shape, format, [&](int64_t i, int64_t channel) {
+    reals[i] = format.scales[channel] * static_cast<float>(codes[i] - format.zero_points[channel]);
   });
   return Array::from_floats(shape, reals);
 }
 
-TensorId marked(Call& c, TensorId x, const CodeFormat& e) {
+TensorId marked(Call& c, TensorId x, const CodeFormat& format) {
   Builder& b = c.builder();
   if (const std::optional<Array> known = b.value(x)) {
     const Array reals = to_float(*known);
     const std::span<const float> values = reals.values<float>();
     Integers codes(values.size());
-    for_each_channel(reals.shape(), e, [&](int64_t i, int64_t channel) {
-      const int64_t steps = saturated(std::nearbyint(values[i] * (1 / e.scales[channel])));
-      codes[i] = std::clamp(steps + e.zero_points[channel], e.lowest, e.highest);
+    for_each_channel(reals.shape(), format, [&](int64_t i, int64_t channel) {
+      const int64_t steps = saturated(std::nearbyint(values[i] * (1 / format.scales[channel])));
+      codes[i] = std::clamp(steps + format.zero_points[channel], format.lowest, format.highest);
     });
-    return b.constant(quantized_constant(reals.shape(), codes, e));
+    return b.constant(quantized_constant(reals.shape(), codes, format));
   }
-  if (e.dtype == DType::Int16 && e.zero_points[0] != 0) {
+  if (format.dtype == DType::Int16 && format.zero_points[0] != 0) {
     c.refuse("zero_point", "16-bit activations must be symmetric");
   }
   FakeQuantize op;
-  op.dtype = e.dtype;
-  op.quantization = e.quantization();
-  op.lowest = static_cast<int32_t>(e.lowest);
-  op.highest = static_cast<int32_t>(e.highest);
+  op.dtype = format.dtype;
+  op.quantization = format.quantization();
+  op.lowest = static_cast<int32_t>(format.lowest);
+  op.highest = static_cast<int32_t>(format.highest);
   return b.add(op, {x});
 }
 
 Results quantize_values(Call& c) {
-  const TensorId x = c.real(c.first());
+  const TensorId x = c.operand(c.first(), DType::Float32);
   return marked(c, x, read_format(c, c.builder().shape(x)));
 }
 
 Results dequantize_codes(Call& c) {
   Builder& b = c.builder();
   const TensorId x = c.self();
-  const CodeFormat e = read_format(c, b.shape(x));
+  const CodeFormat format = read_format(c, b.shape(x));
   const std::optional<Array> known = b.value(x);
   if (known && !known->type().is_real()) {
     Integers codes = known->integers();
-    for (int64_t& code : codes) code += e.shift;
-    return b.constant(quantized_constant(known->shape(), codes, e));
+    for (int64_t& code : codes) code += format.shift;
+    return b.constant(quantized_constant(known->shape(), codes, format));
   }
   if (!b.type(x).is_real()) user_error("it dequantizes integers that the model computes");
-  const Graph& graph = b.graph();
-  const auto producer = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(),
-                                     [&](const Node& node) { return node.output() == x; });
-  const auto* mark = producer == graph.nodes.rend() ? nullptr : producer->as<FakeQuantize>();
-  if (mark == nullptr) return marked(c, x, e);  // a constant, the model's input or a view of codes
-  if (mark->quantization != e.quantization()) {
+  const Node* producer = producer_of(b, x);
+  const auto* mark = producer == nullptr ? nullptr : producer->as<FakeQuantize>();
+  if (mark == nullptr)
+    return marked(c, x, format);  // a constant, the model's input or a view of codes
+  if (mark->quantization != format.quantization()) {
     c.refuse("scale", "its input was quantized with another scale or zero point");
   }
   return x;

@@ -1,5 +1,7 @@
 // Reductions over any axes, and softmax.
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "compiler/import/pt2/converters.h"
@@ -21,18 +23,22 @@ TensorId reduced(Call& c, Reduction kind, TensorId x) {
   return compose::reduce(c.builder(), x, kind, reduced_axes(c, x), c.flag("keepdim"));
 }
 
-TensorId reduced_in_place(Call& c, Reduction kind, TensorId x) {
+TensorId reduced_keeping_axes(Call& c, Reduction kind, TensorId x) {
   return compose::reduce(c.builder(), x, kind, reduced_axes(c, x), true);
 }
 
 // PyTorch converts the input to the result's dtype first.
 TensorId converted_input(Call& c) {
   c.accept({"dtype"});
-  return c.operand("self", c.result_dtype());
+  return c.converted("self");
 }
 
 Convert reduction(Reduction kind) {
-  return [kind](Call& c) { return reduced(c, kind, converted_input(c)); };
+  return [kind](Call& c) {
+    const TensorId x = converted_input(c);
+    if (kind == Reduction::Sum) c.refuse_narrow_result(x);
+    return reduced(c, kind, x);
+  };
 }
 
 Convert truth_reduction(Reduction kind) {
@@ -58,7 +64,7 @@ Convert spread(bool root) {
   return [root](Call& c) {
     Builder& b = c.builder();
     const TensorId x = c.real("self");
-    const TensorId mean = reduced_in_place(c, Reduction::Mean, x);
+    const TensorId mean = reduced_keeping_axes(c, Reduction::Mean, x);
     const TensorId squares = squared(b, binary(b, Binary::Kind::Sub, x, mean));
     const TensorId biased = reduced(c, Reduction::Mean, squares);
     const double count =
@@ -111,7 +117,7 @@ Results cosine_similarity(Call& c) {
 Results log_sum_exp(Call& c) {
   Builder& b = c.builder();
   const TensorId x = c.real("self");
-  const TensorId greatest = reduced_in_place(c, Reduction::Max, x);
+  const TensorId greatest = reduced_keeping_axes(c, Reduction::Max, x);
   const TensorId powers = pointwise(b, binary(b, Binary::Kind::Sub, x, greatest), Function::Exp);
   const TensorId rest = pointwise(b, reduced(c, Reduction::Sum, powers), Function::Log);
   return binary(b, Binary::Kind::Add, rest, b.reshape(greatest, b.shape(rest)));
@@ -120,6 +126,7 @@ Results log_sum_exp(Call& c) {
 Results cumulative_sum(Call& c) {
   Builder& b = c.builder();
   TensorId x = converted_input(c);
+  c.refuse_narrow_result(x);
   const size_t rank = b.shape(x).size();
   const int axis = c.axis("dim", rank);
   const int64_t count = extent_of(b, x, axis);
@@ -130,6 +137,7 @@ Results cumulative_sum(Call& c) {
     const TensorId last = swap_axes(b, x, axis, -1);
     return swap_axes(b, compose::matmul(b, last, cast(b, before, DType::Float32)), axis, -1);
   }
+  // Each round doubles the number of terms in every sum.
   for (int64_t distance = 1; distance < count; distance *= 2) {
     Pad shift;
     shift.before = shift.after = Integers(rank);

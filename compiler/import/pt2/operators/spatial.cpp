@@ -1,6 +1,7 @@
 // Convolutions, pools and resizes, over one axis or two.
 
 #include <algorithm>
+#include <array>
 
 #include "compiler/import/pt2/converters.h"
 #include "compiler/ops/adaptive_pool2d.h"
@@ -21,7 +22,8 @@ class Image {
  public:
   Image(Call& c, int dimensions) : c_(c), dimensions_(dimensions) {
     Builder& b = c.builder();
-    const TensorId x = c.real(c.first());
+    // A uint8 input is real already, and can be pooled or resized as it is.
+    const TensorId x = b.type(c.self()).is_real() ? c.self() : c.real(c.first());
     if (dimensions != 1 && dimensions != 2) {
       user_error("only windows over one or two axes are supported, not {}", dimensions);
     }
@@ -85,6 +87,7 @@ TensorId with_outputs_first(Builder& b, TensorId weights, int64_t groups) {
 
 TensorId convolution(Call& c, bool transposed) {
   Builder& b = c.builder();
+  c.refuse_integer_result(c.self());
   TensorId weights = c.real("weight");
   const Image image(c, b.type(weights).rank() - 2);
   const int64_t groups = c.integer("groups", 1);
@@ -121,10 +124,11 @@ Convert pool(Pool2d::Kind kind, int dimensions) {
     op.window = image.window(size, c.integers("stride").empty() ? size : image.pair("stride", 1),
                              image.pair("padding", 0));
     if (c.flag("ceil_mode")) {
-      for (size_t i = 0; WindowAxis * axis : {&op.window.y, &op.window.x}) {
-        const int64_t reach = (image.result_size()[i] - 1) * axis->stride + axis->span();
-        op.overhang[i] = std::max<int64_t>(reach - image.size()[i] - 2 * axis->pad_before, 0);
-        axis->pad_after += op.overhang[i++];
+      for (size_t i = 0; i < 2; ++i) {
+        WindowAxis& axis = i == 0 ? op.window.y : op.window.x;
+        const int64_t reach = (image.result_size()[i] - 1) * axis.stride + axis.span();
+        op.overhang[i] = std::max<int64_t>(reach - image.size()[i] - 2 * axis.pad_before, 0);
+        axis.pad_after += op.overhang[i];
       }
     }
     if (kind == Pool2d::Kind::Average) {
@@ -142,7 +146,7 @@ Convert adaptive_pool(Pool2d::Kind kind, int dimensions) {
     const Image image(c, dimensions);
     const auto [height, width] = image.pair("output_size", 1);
     const auto [rows, columns] = image.size();
-    if (height == rows && width == columns) return c.real("self");
+    if (height == rows && width == columns) return c.self();
     if (height == 1 && width == 1) {
       // Unlike a pool, a mean gets a range of its own, which is much narrower than its input's.
       const auto whole = kind == Pool2d::Kind::Max ? Reduce::Kind::Max : Reduce::Kind::Mean;
@@ -162,32 +166,52 @@ Convert adaptive_pool(Pool2d::Kind kind, int dimensions) {
   };
 }
 
+// A factor that gives no whole size places the samples, rather than the ratio of the sizes.
+float resize_step(Resize::Kind kind, double factor, int64_t inputs, int64_t outputs) {
+  const bool whole = static_cast<double>(inputs) * factor == static_cast<double>(outputs);
+  const bool copied = kind == Resize::Kind::Bilinear && inputs == outputs;
+  return factor <= 0 || whole || copied ? 0 : static_cast<float>(1 / factor);
+}
+
+// Where an axis keeps or doubles its size, one of PyTorch's two kernels for upsample_nearest2d
+// ignores the factor. The memory format and the size of the image decide which runs.
+bool pixels_depend_on_kernel(const Resize& op, const Shape& input) {
+  Resize by_sizes = op;
+  by_sizes.step_y = by_sizes.step_x = 0;
+  const auto differs = [&](int axis, int64_t outputs) {
+    return (outputs == input[axis] || outputs == 2 * input[axis]) &&
+           op.taps(input, axis) != by_sizes.taps(input, axis);
+  };
+  return differs(1, op.height) || differs(2, op.width);
+}
+
 Convert resize(Resize::Kind kind, Resize::Coordinates coordinates, Resize::Rounding rounding) {
   return [=](Call& c) {
-    const Image image(c, c.builder().type(c.self()).rank() - 2);
+    Builder& b = c.builder();
+    const Image image(c, b.type(c.self()).rank() - 2);
     c.accept({"output_size"});
+    std::vector<double> factors = c.numbers("scale_factors");
+    if (factors.empty()) {
+      factors = {c.number("scales_h", c.number("scales", 0)), c.number("scales_w", 0)};
+    }
+    factors.resize(2);
     Resize op;
     op.kind = kind;
     op.coordinates = c.flag("align_corners") ? Resize::Coordinates::AlignCorners : coordinates;
     op.rounding = rounding;
     op.height = image.result_size()[0];
     op.width = image.result_size()[1];
-    // A given factor, rather than the ratio of the sizes, places the samples.
-    std::vector<double> factors = c.numbers("scale_factors");
-    if (factors.empty()) {
-      factors = {c.number("scales_h", c.number("scales", 0)), c.number("scales_w", 0)};
+    op.step_y = resize_step(kind, factors[0], image.size()[0], op.height);
+    op.step_x = resize_step(kind, factors[1], image.size()[1], op.width);
+    const TensorId result = b.add(op, {image.tensor()});
+    if (operator_name(c.node().target) == "upsample_nearest2d" &&
+        pixels_depend_on_kernel(op, b.shape(image.tensor()))) {
+      user_error(
+          "scale_factor=({}, {}): the pixels that PyTorch picks depend on the memory format and "
+          "the size of the image. Pass size=({}, {}) instead",
+          factors[0], factors[1], op.height, op.width);
     }
-    factors.resize(2);
-    const auto step = [&](size_t axis) {
-      const auto inputs = static_cast<double>(image.size()[axis]);
-      const auto outputs = static_cast<double>(image.result_size()[axis]);
-      const bool implied =
-          factors[axis] <= 0 || inputs * factors[axis] == outputs || inputs == outputs;
-      return implied ? 0 : static_cast<float>(1 / factors[axis]);
-    };
-    op.step_y = step(0);
-    op.step_x = step(1);
-    return image.restored(c.builder().add(op, {image.tensor()}));
+    return image.restored(result);
   };
 }
 

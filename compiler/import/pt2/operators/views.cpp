@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "compiler/import/pt2/converters.h"
+#include "compiler/import/support/shaping.h"
 #include "compiler/ops/compose/compose.h"
 #include "compiler/ops/strided_copy.h"
 #include "compiler/ops/support/budget.h"
@@ -28,7 +29,8 @@ Convert scatter_through(TakeView view) {
   };
 }
 
-// The new shape by PyTorch's rules, for the operators that reshape_as_recorded() serves.
+// The new shape by PyTorch's rules, for the operators that reshape_as_recorded() serves. One extent
+// may be -1.
 Shape shape_by_arguments(Call& c) {
   const std::string_view name = operator_name(c.node().target);
   const TensorId x = c.self();
@@ -52,19 +54,15 @@ Shape shape_by_arguments(Call& c) {
   } else {
     return c.result_shape();
   }
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    *open = 1;
-    check_limits(shape);
-    *open = c.builder().type(x).elements() / std::max<int64_t>(element_count(shape), 1);
-  }
   return shape;
 }
 
 // The record is to be preferred: under it, squeeze() keeps a dynamic batch that is now 1.
 Results reshape_as_recorded(Call& c) {
   c.accept({"size", "sizes", "shape", "other", "dim", "start_dim", "end_dim"});
-  return c.builder().reshape(
-      c.self(), c.shapes_recorded_rightly() ? c.result_shape() : shape_by_arguments(c));
+  const TensorId x = c.self();
+  return source::reshape(c.builder(), x,
+                         c.shapes_recorded_rightly() ? c.result_shape() : shape_by_arguments(c));
 }
 
 Results expand_as_recorded(Call& c) {
@@ -81,7 +79,7 @@ Results dropout(Call& c) {
 Results convert_type(Call& c) {
   c.accept({"dtype", "other", "copy"});
   if (c.meta("self").type == c.result_meta().type) return c.self();
-  return c.operand("self", c.result_dtype());
+  return c.converted("self");
 }
 
 size_t rank_of(Call& c, TensorId x) { return c.builder().shape(x).size(); }
@@ -119,25 +117,15 @@ TensorId move_axes(Call& c, TensorId x) {
     const auto free = std::ranges::find(order, -1);
     if (free != order.end() && std::ranges::count(from, axis) == 0) *free = axis;
   }
-  permuted(c.builder().shape(x), order);
+  permuted(c.builder().shape(x), order);  // refuses repeated axes
   return c.builder().transpose(x, order);
-}
-
-// x[start:end:step] along an axis, by Python's rules.
-TensorId python_slice(Builder& b, TensorId x, int axis, int64_t start, int64_t end, int64_t step) {
-  const int64_t extent = extent_of(b, x, axis);
-  const auto position = [&](int64_t i) {
-    return std::clamp<int64_t>(i < 0 ? i + extent : i, 0, extent);
-  };
-  const int64_t count = ceil_div(std::max<int64_t>(position(end) - position(start), 0), step);
-  return compose::slice(b, x, axis, position(start), count, step);
 }
 
 TensorId slice_view(Call& c, TensorId x) {
   const int64_t step = c.integer("step", 1);
   if (step < 1) c.refuse("step", "it should be positive");
-  return python_slice(c.builder(), x, c.axis("dim", rank_of(c, x), 0), c.integer("start", 0),
-                      c.integer("end", kMaxElements), step);
+  return source::slice(c.builder(), x, c.axis("dim", rank_of(c, x), 0), c.integer("start", 0),
+                       c.integer("end", kMaxElements), step);
 }
 
 TensorId narrow_view(Call& c, TensorId x) {
@@ -174,7 +162,7 @@ Results tensor_split(Call& c) {
   ends.push_back(kMaxElements);
   std::vector<TensorId> parts;
   for (size_t i = 0; i < ends.size(); ++i) {
-    parts.push_back(python_slice(c.builder(), x, axis, i == 0 ? 0 : ends[i - 1], ends[i], 1));
+    parts.push_back(source::slice(c.builder(), x, axis, i == 0 ? 0 : ends[i - 1], ends[i], 1));
   }
   return parts;
 }
