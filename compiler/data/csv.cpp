@@ -24,6 +24,13 @@ std::string_view trimmed(std::string_view text, std::string_view padding) {
   return text.substr(first, text.find_last_not_of(padding) - first + 1);
 }
 
+// Whether it starts with a failed formula, such as #N/A or #DIV/0!, which is no comment or title.
+bool starts_with_error(std::string_view text) {
+  const std::string_view cell = text.substr(0, text.find_first_of(" \t,;"));
+  return cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?') || cell == "#N/A" ||
+                                   cell == "#N/D" || cell == "#NV");
+}
+
 // Without comments, and without the empty rows that spreadsheets leave.
 std::vector<CsvLine> content_lines(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
@@ -32,7 +39,8 @@ std::vector<CsvLine> content_lines(std::string_view text) {
     const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
     text.remove_prefix(line.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
-    if (!trimmed(line, " \t,;").empty() && !line.starts_with('#')) lines.push_back({number, line});
+    const bool is_comment = line.starts_with('#') && !starts_with_error(line);
+    if (!trimmed(line, " \t,;").empty() && !is_comment) lines.push_back({number, line});
   }
   return lines;
 }
@@ -181,7 +189,7 @@ StoredArray read_csv(const std::filesystem::path& path, const Observer& observer
   size_t first_column = 0;
   for (const auto& [number, line] : lines) {
     const std::vector<std::string_view> cells = split_cells(line, delimiter);
-    if (values.empty() && !cells.empty()) {
+    if (values.empty() && !cells.empty() && !starts_with_error(line)) {
       const bool has_index = cells.size() == columns && cells[0].empty();
       const bool numbered = counts_columns(cells) && (has_index || has_fractions);
       if (numbered && !has_index) {

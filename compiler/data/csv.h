@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "compiler/data/npy.h"
+#include "compiler/data/stored_array.h"
 #include "compiler/ir/observer.h"
 #include "compiler/ir/port.h"
 

@@ -22,10 +22,14 @@ std::string read_file(const std::filesystem::path& path) {
   return contents;
 }
 
-void write_file(const std::filesystem::path& path, std::string_view contents) {
+void create_folders_above(const std::filesystem::path& path) {
   std::error_code error;
   if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
   if (error) user_error("cannot write {}: {}", path.string(), error.message());
+}
+
+void write_file(const std::filesystem::path& path, std::string_view contents) {
+  create_folders_above(path);
   std::ofstream file(path, std::ios::binary);
   file.write(contents.data(), std::ssize(contents));
   file.close();

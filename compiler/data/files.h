@@ -10,6 +10,8 @@ namespace thimble {
 
 std::string read_file(const std::filesystem::path& path);
 
+void create_folders_above(const std::filesystem::path& path);
+
 // Creates the folders above it.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 

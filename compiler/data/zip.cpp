@@ -8,6 +8,7 @@
 #include <fstream>
 #include <limits>
 
+#include "compiler/data/files.h"
 #include "compiler/ir/error.h"
 
 namespace thimble {
@@ -125,6 +126,7 @@ void ZipReader::stream(const std::string& name,
 
 void write_zip(const std::filesystem::path& path,
                const std::vector<std::pair<std::string, std::string>>& members) {
+  create_folders_above(path);
   std::unique_ptr<zip_t, void (*)(zip_t*)> archive(
       open_archive(path, ZIP_CREATE | ZIP_TRUNCATE, "write"), zip_discard);
   const auto require = [&](bool done) {

@@ -159,6 +159,11 @@ TEST_F(Data, AnIntegerThatNoDoubleHoldsIsRefused) {
   }
 }
 
+TEST_F(Data, WritingMakesTheFoldersAboveAFile) {
+  write_npz(folder_ / "new/results/a.npz", {{"x", counting({1, 2})}});
+  EXPECT_EQ(read("new/results/a.npz", {float_input("x", {2})}), (Rows{{0, 1}}));
+}
+
 TEST_F(Data, CsvAsItIsSaved) {
   const std::vector inputs{float_input("x", {1, 3})};
   for (const char* text : {
@@ -195,6 +200,8 @@ TEST_F(Data, CsvThatCannotBeUsed) {
   refuses("1,2,3,0\n4,5,6,1\n", "4 columns, and one sample takes 3");
   refuses("0.5\t1,234\t3\n", "'1,234' after '0.5'; save it without thousands separators");
   refuses("0,5;2;3\n1.234;5;6\n", "'1.234' after '0,5'");
+  refuses("x,y,z\n#DIV/0!,2,3\n4,5,6\n", "'#DIV/0!' in column 1");
+  refuses("#N/A;#N/A;#N/A\n4;5;6\n", "'#N/A' in column 1");
   refuses("x,y,z\n", "no rows of numbers");
   refuses("", "no samples");
   refuses(std::string("\xFF\xFE"
