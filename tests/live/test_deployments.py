@@ -143,8 +143,7 @@ def test_sixteen_bits_keep_the_faint_end_of_a_wide_range(thimble):
     model = Model(thimble, regressor.eval(), [inputs])
 
     def faint_snr(*flags):
-        # Bias correction would give the faint samples the mean error of the loud ones.
-        folder, _ = compiled(model, "--no-bias-correction", *flags)
+        folder, _ = compiled(model, *flags)
         return snr(model.expected[0][:16], thimble.run(folder, model.data)[0][:16])
 
     assert faint_snr() < 10

@@ -257,7 +257,7 @@ def test_a_uint8_image_enters_as_it_is(thimble):
 def test_narrow_integers_that_cannot_wrap_are_exact(thimble):
     def function(x):
         classes = x.argmax(1).to(torch.uint8)
-        moved = F.max_pool2d(x, 2), F.interpolate(x, scale_factor=2)
+        moved = F.max_pool2d(x, 2), F.interpolate(x, scale_factor=2), F.pad(x, (1, 1), value=2.7)
         return classes, *moved, x.short(), x.sum(-1), x == 255, (x > 9).to(torch.uint8)
 
     pixels = torch.randint(0, 256, (2, 1, 3, 4, 4), dtype=torch.uint8)

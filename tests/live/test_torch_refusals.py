@@ -72,6 +72,9 @@ def test_integers_that_would_differ_from_pytorch_are_refused(thimble):
         "conv": (lambda x: F.conv2d(x, torch.full((1, 2, 2, 2), 3)), "integers at run time"),
         "narrow_constant": (lambda x: x + torch.arange(4).to(torch.uint8) * 100, "gives 300"),
         "wide_constant": (lambda x: x + torch.arange(4) * 10**5 * 10**5 // 10**9, "32 bits"),
+        "wide_sum": (lambda x: x + torch.full((4,), 2**30).sum(), "32 bits"),
+        "wide_cast": (lambda x: x + torch.full((4,), 3e9).long(), "32 bits"),
+        "alpha": (lambda x: x.add(x, alpha=2**24 + 1), "alpha=16777217"),
         "rounded_constant": (lambda x: x + (torch.arange(4) + 2**25).floor(), "exact only below"),
     }
     check_each_is_refused(thimble, expected, torch.randint(9, (1, 2, 4, 4)))
@@ -89,6 +92,7 @@ def test_reals_that_would_differ_from_pytorch_are_refused(thimble):
         "root": (lambda x: (x.sqrt() + 1).mT.nan_to_num(), "may give NaN"),
         "quotient": (lambda x: (x / x.relu()).isnan(), "may give NaN"),
         "masked": (lambda x: x.masked_fill(x > 0, -torch.inf).isinf(), "may give NaN"),
+        "hidden_row": (lambda x: x.where(x > 0, -torch.inf).softmax(1).nan_to_num(1), "give NaN"),
         "logit": (lambda x: x.logit(0.7), "eps=0.7"),
         "two_outs": (write_both, "max=<tensor>"),
     }

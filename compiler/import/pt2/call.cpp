@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/reshape.h"
@@ -211,6 +212,10 @@ TensorId Call::real(std::string_view name) {
 }
 
 TensorId Call::converted(std::string_view name) {
+  if (const auto known = is_tensor(name) ? builder().value(tensor(name)) : std::nullopt;
+      known && known->type().is_real() && result_dtype() == DType::Int32) {
+    return constant_of(builder(), DType::Int32, known->shape(), numbers_in(*known));
+  }
   const TensorId x = operand(name, result_dtype());
   const ScalarType to = result_meta().type;
   if (!is_narrow_integer(to) || builder().value(x) || dtype_of(name) != DType::Int32) return x;
@@ -249,6 +254,13 @@ double Call::number(std::string_view name, std::optional<double> fallback) {
 
 float Call::scalar(std::string_view name, std::optional<double> fallback) {
   return static_cast<float>(number(name, fallback));
+}
+
+float Call::element(std::string_view name, double fallback) {
+  if (result_dtype() != DType::Int32) return scalar(name, fallback);
+  const double whole = std::trunc(number(name, fallback));
+  if (static_cast<float>(whole) != whole) refuse(name, "it should have at most 24 bits");
+  return static_cast<float>(whole);
 }
 
 bool Call::flag(std::string_view name, bool fallback) {

@@ -81,6 +81,8 @@ class Call {
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {});
   double number(std::string_view name, std::optional<double> fallback = {});
   float scalar(std::string_view name, std::optional<double> fallback = {});
+  // The same, truncated if the result holds integers.
+  float element(std::string_view name, double fallback);
   bool flag(std::string_view name, bool fallback = false);
   std::string text(std::string_view name, std::string_view fallback);
   // A lone number counts as a list of one, and an absent list as empty.

@@ -67,7 +67,7 @@ Convert weighted_sum(Arithmetic kind, std::string_view first, std::string_view s
   return [=](Call& c) {
     Binary op;
     op.kind = kind;
-    op.alpha = c.scalar("alpha", 1);
+    op.alpha = c.element("alpha", 1);
     Builder& b = c.builder();
     const TensorId x = term(c, first);
     const TensorId y = term(c, second);
@@ -181,7 +181,7 @@ Results absolute(Call& c) {
 Convert add_product(Arithmetic kind) {
   return [kind](Call& c) {
     Binary sum;
-    sum.alpha = c.scalar("value", 1);
+    sum.alpha = c.element("value", 1);
     const TensorId first = term(c, "tensor1");
     const TensorId product = binary(c.builder(), kind, first, term(c, "tensor2"));
     return c.builder().add(sum, {term(c, "self"), product});

@@ -134,7 +134,7 @@ TensorId padded(Call& c, std::string_view amounts_name, Pad::Mode mode) {
   }
   Pad op;
   op.mode = mode;
-  op.value = c.scalar("value", 0);
+  op.value = c.element("value", 0);
   op.before.resize(rank);
   op.after.resize(rank);
   for (size_t pair = 0; pair < amounts.size() / 2; ++pair) {

@@ -9,6 +9,7 @@
 #include "compiler/import/pt2/converters.h"
 #include "compiler/ops/pad.h"
 #include "compiler/ops/reduce.h"
+#include "compiler/ops/softmax.h"
 
 namespace thimble::pt2 {
 namespace {
@@ -37,8 +38,9 @@ bool makes_non_finite(const Builder& b, const Node& node) {
 }
 
 // The operand. The search goes back through arithmetic, reductions and moves, and so ends at a
-// layer with weights, a norm or a softmax.
-TensorId finite_or_constant(Call& c) {
+// layer with weights or a norm. A softmax gives 0 for a row that is all masked, where PyTorch gives
+// NaN, so it ends there too if `nan_means_zero`.
+TensorId finite_or_constant(Call& c, bool nan_means_zero) {
   Builder& b = c.builder();
   const TensorId x = c.self();
   std::set<TensorId> sources{x};
@@ -46,6 +48,7 @@ TensorId finite_or_constant(Call& c) {
     if (!sources.contains(node->output()) || !b.type(node->output()).is_real()) continue;
     const bool passes_on = node->as<Pointwise>() != nullptr || node->as<Binary>() != nullptr ||
                            node->as<Reduce>() != nullptr ||
+                           (node->as<Softmax>() != nullptr && !nan_means_zero) ||
                            node->op->role(node->inputs.size() - 1) == InputRole::Shared ||
                            node->op->role(0) == InputRole::Shared;
     if (!passes_on) continue;
@@ -62,8 +65,8 @@ TensorId finite_or_constant(Call& c) {
 
 Results nan_to_num(Call& c) {
   constexpr float kLargest = std::numeric_limits<float>::max();
-  const TensorId x = finite_or_constant(c);
   const float for_nan = c.scalar("nan", 0);
+  const TensorId x = finite_or_constant(c, for_nan == 0);
   const float highest = c.scalar("posinf", kLargest);
   const float lowest = c.scalar("neginf", -kLargest);
   std::optional<Array> known = c.builder().value(x);
@@ -78,7 +81,7 @@ Results nan_to_num(Call& c) {
 Convert test_of(bool (*test)(double)) {
   return [test](Call& c) {
     Builder& b = c.builder();
-    const TensorId x = finite_or_constant(c);
+    const TensorId x = finite_or_constant(c, false);
     const std::optional<Array> known = b.value(x);
     if (!known) return filled(b, DType::Bool, b.shape(x), test(0) ? 1 : 0);
     Integers truths(known->size());

@@ -33,10 +33,18 @@ TensorId converted_input(Call& c) {
   return c.converted("self");
 }
 
+void refuse_wrapping_sum(Call& c, TensorId x) {
+  Builder& b = c.builder();
+  c.refuse_narrow_result(x);
+  if (!b.value(x) || kind_of(b, x) != DType::Int32) return;
+  const TensorId sums = reduced_keeping_axes(c, Reduction::Sum, cast(b, x, DType::Float32));
+  std::ranges::for_each(numbers_in(b.value(sums).value()), device_integer);
+}
+
 Convert reduction(Reduction kind) {
   return [kind](Call& c) {
     const TensorId x = converted_input(c);
-    if (kind == Reduction::Sum) c.refuse_narrow_result(x);
+    if (kind == Reduction::Sum) refuse_wrapping_sum(c, x);
     return reduced(c, kind, x);
   };
 }
@@ -126,7 +134,7 @@ Results log_sum_exp(Call& c) {
 Results cumulative_sum(Call& c) {
   Builder& b = c.builder();
   TensorId x = converted_input(c);
-  c.refuse_narrow_result(x);
+  refuse_wrapping_sum(c, x);
   const size_t rank = b.shape(x).size();
   const int axis = c.axis("dim", rank);
   const int64_t count = extent_of(b, x, axis);
