@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "compiler/data/csv.h"
-#include "compiler/data/npy.h"
 #include "compiler/data/files.h"
+#include "compiler/data/npy.h"
 #include "compiler/driver/folder_info.h"
 #include "compiler/quantize/ranges.h"
 
