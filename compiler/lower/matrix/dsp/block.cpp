@@ -101,7 +101,7 @@ int64_t Block::emit(Assembly& code) const {
         assigned[value] = *choice;
         free.erase(choice);
       }
-      text.replace(text.find('%'), fmt::formatted_size("%{}", value), assigned[value]);
+      text.replace(text.find('%'), fmt::format("%{}", value).size(), assigned[value]);
     }
     code("{}", text);
   }
