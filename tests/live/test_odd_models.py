@@ -26,3 +26,9 @@ def test_a_rescale_too_large_for_sixteen_bits(thimble, op):
     net.output(net.op(op, [x, other], net.tensor((4, 4), "int16", x.scale * other.scale / 20_000)))
     message = thimble.refusal("compile", net.save(thimble), "-o", thimble.path(), "--target=host")
     assert "rescale by 20000" in message
+
+
+def test_a_scale_whose_reciprocal_is_infinite(thimble):
+    net = Net()
+    net.output(net.op("ELU", [net.input(4)], net.tensor([4], "int8", 1e-45)))
+    assert "too small to compute with" in thimble.refusal("inspect", net.save(thimble))

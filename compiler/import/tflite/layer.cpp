@@ -1,6 +1,7 @@
 #include "compiler/import/tflite/layer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/ops/convert.h"
 #include "compiler/ops/pointwise.h"
@@ -57,7 +58,10 @@ TensorType Scope::activation_type(int64_t index) const {
   if (type.quantization && type.quantization->per_channel()) {
     user_error("the tensor '{}' has a scale for each channel, which only constants may", name);
   }
-
+  // Its reciprocal would be infinite.
+  if (type.quantization && !std::isnormal(type.scale())) {
+    user_error("the tensor '{}' has the scale {}, too small to compute with", name, type.scale());
+  }
   if (type.dtype == DType::Int32 && stored.quantization() != nullptr &&
       size_of(stored.quantization()->scales()) > 0 &&
       stored.quantization()->scales()->Get(0) != 1 &&
