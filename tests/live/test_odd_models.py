@@ -31,4 +31,5 @@ def test_a_rescale_too_large_for_sixteen_bits(thimble, op):
 def test_a_scale_whose_reciprocal_is_infinite(thimble):
     net = Net()
     net.output(net.op("ELU", [net.input(4)], net.tensor([4], "int8", 1e-45)))
-    assert "too small to compute with" in thimble.refusal("inspect", net.save(thimble))
+    message = thimble.refusal("compile", net.save(thimble), "-o", thimble.path(), "--target=host")
+    assert "too small to compute with" in message
