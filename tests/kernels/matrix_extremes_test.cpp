@@ -10,6 +10,7 @@
 
 #include "compiler/lower/select.h"
 #include "compiler/ops/batch_matmul.h"
+#include "compiler/ops/linear.h"
 #include "tests/support/kernel_harness.h"
 
 namespace thimble::testing {
@@ -186,6 +187,17 @@ TEST(MatrixExtremes, SumsPast64BitsAreRefused) {
   const TestLayer layer = make_layer(make_op(op), {{Array(type)}, {Array(type)}}, {&type, 1});
   EXPECT_THAT([&] { select_kernels(layer.graph, find_target("cortex-m55")); },
               ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("the limit is 262143")));
+}
+
+TEST(MatrixExtremes, SumsOfWeightsPast47BitsAreRefused) {
+  const TensorType x{DType::Int16, {1, 1 << 24}, Quantization::per_tensor(1)};
+  const TensorType weights{DType::Int8, x.shape, x.quantization};
+  const TensorType bias{DType::Int64, {1}, x.quantization};
+  const TensorType y = x.with_shape({1, 1});
+  const TestLayer layer = make_layer(
+      make_op(Linear{}), {{Array(x)}, {Array(weights), true}, {Array(bias), true}}, {&y, 1});
+  EXPECT_THAT([&] { select_kernels(layer.graph, find_target("cortex-m55")); },
+              ::testing::ThrowsMessage<UserError>(::testing::HasSubstr("the limit is 16777215")));
 }
 
 }  // namespace

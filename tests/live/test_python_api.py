@@ -84,6 +84,8 @@ def test_every_form_of_calibration_gives_the_same_model(tmp_path):
     ]
     for form in forms:
         np.testing.assert_array_equal(digits(form)(IMAGES, raw=True), expected, str(type(form)))
+    as_on_the_command_line = digits(None, calib=tmp_path / "images.npy")
+    np.testing.assert_array_equal(as_on_the_command_line(IMAGES, raw=True), expected)
     more = DataLoader(torch.cat([tensors, 9 * tensors]), batch_size=5)
     np.testing.assert_array_equal(digits(more, max_samples=12)(IMAGES, raw=True), expected)
 
