@@ -144,23 +144,27 @@ class LayoutBuilder {
   // The figures for the report.
   void describe(const std::vector<Block>& arena) {
     const auto count = static_cast<int>(list_.tasks.size());
-    std::vector<std::vector<std::pair<int64_t, int64_t>>> in_use(count);
+    using Range = std::tuple<int64_t, int64_t, int>;  // begin, end, and the last task to use it
+    std::vector<std::vector<Range>> arriving(count);
     for (size_t index = 0; index < blocks_.size(); ++index) {
       const Block& block = blocks_[index];
       if (block.bytes == 0) continue;
       const int first = std::clamp(block.first, 0, std::max(count - 1, 0));
       const int last = std::clamp(block.last, 0, std::max(count - 1, 0));
-      for (int task = first; task <= last && task < count && arena[index].bytes > 0; ++task) {
-        in_use[task].emplace_back(addresses_[index].offset, addresses_[index].offset + block.bytes);
-      }
+      const int64_t offset = addresses_[index].offset;
+      if (count > 0 && arena[index].bytes > 0)
+        arriving[first].emplace_back(offset, offset + block.bytes, last);
       plan_.allocations.push_back(
           {list_.storages[index].name, addresses_[index], block.bytes, first, last});
     }
+    std::vector<Range> in_use;  // sorted
     for (int task = 0; task < count; ++task) {
-      std::ranges::sort(in_use[task]);
+      for (const Range& range : arriving[task])
+        in_use.insert(std::ranges::lower_bound(in_use, range), range);
+      std::erase_if(in_use, [&](const Range& range) { return std::get<2>(range) < task; });
       int64_t live = 0;
       int64_t covered = 0;
-      for (const auto& [begin, end] : in_use[task]) {
+      for (const auto& [begin, end, last] : in_use) {
         live += std::max(end, covered) - std::max(begin, covered);
         covered = std::max(end, covered);
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 #include <set>
+#include <span>
 #include <tuple>
 #include <unordered_set>
 
@@ -84,9 +85,10 @@ class OrderSearch {
       for (size_t parent = 0; parent < beam.size(); ++parent) {
         // The newest tasks as well as the oldest, so that a branch once begun can be finished.
         const std::vector<int>& ready = beam[parent].ready;
-        for (size_t i = 0; i < ready.size(); ++i) {
-          if (i < choices || ready.size() - i < choices)
-            extensions.push_back(extend(beam[parent], parent, ready[i]));
+        const size_t oldest = std::min(choices, ready.size());
+        const size_t newest = std::min(choices - 1, ready.size() - oldest);
+        for (const auto tasks : {std::span(ready).first(oldest), std::span(ready).last(newest)}) {
+          for (const int task : tasks) extensions.push_back(extend(beam[parent], parent, task));
         }
       }
       std::ranges::stable_sort(

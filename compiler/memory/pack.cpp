@@ -25,44 +25,44 @@ struct Neighbour {
 
 class Packer {
  public:
-  Packer(const std::vector<Block>& blocks, const std::vector<Overlap>& overlaps) : blocks_(blocks) {
-    for (const Overlap& overlap : overlaps)
-      overlaps_[std::minmax(overlap.input, overlap.output)] = &overlap;
+  Packer(const std::vector<Block>& blocks, const std::vector<Overlap>& overlaps)
+      : blocks_(blocks), overlaps_(blocks.size()) {
+    for (const Overlap& overlap : overlaps) {
+      overlaps_[overlap.input][overlap.output] = &overlap;
+      overlaps_[overlap.output][overlap.input] = &overlap;
+    }
     for (int block = 0; block < std::ssize(blocks); ++block) {
       if (blocks[block].bytes > 0) order_.push_back(block);
     }
     // Outputs go below their inputs, so working back from the end stacks a chain upwards.
     std::ranges::stable_sort(order_, {},
                              [&](int b) { return std::pair(-blocks[b].last, -blocks[b].bytes); });
-    std::vector<int> live;
-    for (const int block : order_) {
-      std::erase_if(live, [&](int other) { return blocks[other].first > blocks[block].last; });
-      std::vector<Neighbour>& neighbours = later_.emplace_back();
-      for (const int other : live) neighbours.push_back(neighbour(block, other));
-      live.push_back(block);
-      work_ += live.size();
+    for (int i = 0; i < std::ssize(order_); ++i) {
+      const int first = blocks[order_[i]].first;
+      const auto end = std::ranges::partition_point(
+          order_, [&](int other) { return blocks[other].last >= first; });
+      int older = i - 1;
+      while (older >= 0 && blocks[order_[older]].first >= first) older = links_[older].older;
+      links_.push_back({static_cast<int>(end - order_.begin()), older});
+      work_ += links_.back().end - i;
     }
   }
 
   // The classic heuristic, which suits wide graphs: largest first, each as low as it fits.
   Packing largest_first() const {
-    std::vector<std::vector<Neighbour>> neighbours(blocks_.size());
-    for (size_t i = 0; i < order_.size(); ++i) {
-      for (const auto& [other, overlap] : later_[i]) {
-        neighbours[order_[i]].push_back({other, overlap});
-        neighbours[other].push_back({order_[i], overlap});
-      }
-    }
-    std::vector<int> order = order_;
-    std::ranges::stable_sort(order, {}, [&](int block) { return -blocks_[block].bytes; });
+    std::vector<int> positions(order_.size());
+    std::iota(positions.begin(), positions.end(), 0);
+    std::ranges::stable_sort(positions, {}, [&](int i) { return -blocks_[order_[i]].bytes; });
     std::vector<int64_t> offsets(blocks_.size());
     std::vector<bool> placed(blocks_.size());
-    for (const int block : order) {
-      std::erase_if(neighbours[block],
-                    [&](const Neighbour& other) { return !placed[other.block]; });
+    for (const int i : positions) {
+      const int block = order_[i];
+      std::vector<Neighbour> neighbours = neighbours_before(i);
+      for (int j = i + 1; j < links_[i].end; ++j) neighbours.push_back(neighbour(block, order_[j]));
+      std::erase_if(neighbours, [&](const Neighbour& other) { return !placed[other.block]; });
       std::vector<int64_t> theirs;
-      for (const Neighbour& other : neighbours[block]) theirs.push_back(offsets[other.block]);
-      offsets[block] = std::ranges::min(candidates(block, neighbours[block], theirs, kUnbounded));
+      for (const Neighbour& other : neighbours) theirs.push_back(offsets[other.block]);
+      offsets[block] = std::ranges::min(candidates(block, neighbours, theirs, kUnbounded));
       placed[block] = true;
     }
     return finished(std::move(offsets));
@@ -80,18 +80,19 @@ class Packer {
     const size_t beam_width = std::clamp<size_t>(kWork / std::max<size_t>(work_, 1), 2, 256);
     std::vector<std::pair<int64_t, int>> trails;  // an offset, and the trail before it
     std::vector<Layout> beam(1);
-    for (size_t i = 0; i < order_.size(); ++i) {
-      static const std::vector<Neighbour> kNone;
-      const std::vector<Neighbour>& staying = i + 1 < order_.size() ? later_[i + 1] : kNone;
+    std::vector<Neighbour> neighbours;
+    for (int i = 0; i < std::ssize(order_); ++i) {
+      std::vector<Neighbour> staying;
+      if (i + 1 < std::ssize(order_)) staying = neighbours_before(i + 1);
       std::vector<Layout> next;
       std::set<std::vector<int64_t>> seen;
       for (const Layout& layout : beam) {
-        for (const int64_t offset : candidates(order_[i], later_[i], layout.live, capacity)) {
+        for (const int64_t offset : candidates(order_[i], neighbours, layout.live, capacity)) {
           std::vector<int64_t> live;
           size_t at = 0;
           for (const Neighbour& kept : staying) {
-            while (at < later_[i].size() && later_[i][at].block != kept.block) ++at;
-            live.push_back(at < later_[i].size() ? layout.live[at] : offset);
+            while (at < neighbours.size() && neighbours[at].block != kept.block) ++at;
+            live.push_back(at < neighbours.size() ? layout.live[at] : offset);
           }
           if (!seen.insert(live).second) continue;
           const int64_t gap = largest_gap(staying, live, capacity);
@@ -106,6 +107,7 @@ class Packer {
         layout.trail = static_cast<int>(trails.size() - 1);
       }
       beam = std::move(next);
+      neighbours = std::move(staying);
     }
     std::vector<int64_t> offsets(blocks_.size());
     int trail = beam[0].trail;
@@ -114,9 +116,30 @@ class Packer {
   }
 
  private:
+  // A wide graph has too many pairs of neighbours to store, so they are found from these positions
+  // in order_.
+  struct Links {
+    int end;    // of the run of neighbours that follows
+    int older;  // the nearest block before that comes into use earlier, or -1
+  };
+
   Neighbour neighbour(int block, int other) const {
-    const auto found = overlaps_.find(std::minmax(block, other));
-    return {other, found == overlaps_.end() ? nullptr : found->second};
+    const auto found = overlaps_[block].find(other);
+    return {other, found == overlaps_[block].end() ? nullptr : found->second};
+  }
+
+  // Those of order_[i] that come before it there, in that order.
+  std::vector<Neighbour> neighbours_before(int i) const {
+    std::vector<Neighbour> result;
+    for (int j = i - 1; j >= 0;) {
+      if (links_[j].end > i) {
+        result.push_back(neighbour(order_[i], order_[j--]));
+      } else {
+        j = links_[j].older;
+      }
+    }
+    std::ranges::reverse(result);
+    return result;
   }
 
   // The offsets of `block` that a neighbour at `offset` rules out.
@@ -180,9 +203,9 @@ class Packer {
   }
 
   const std::vector<Block>& blocks_;
-  std::map<std::pair<int, int>, const Overlap*> overlaps_;
+  std::vector<std::map<int, const Overlap*>> overlaps_;  // by either block, then by the other
   std::vector<int> order_;
-  std::vector<std::vector<Neighbour>> later_;  // for each of order_, its neighbours before it there
+  std::vector<Links> links_;  // for each of order_
   size_t work_ = 0;
 };
 

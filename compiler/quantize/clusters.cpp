@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <set>
 
 #include "compiler/ops/batch_matmul.h"
 #include "compiler/ops/binary.h"
@@ -52,16 +53,21 @@ class Clusterer {
         visible_(visible_intervals(graph_, seen_, widths, wishes)),
         owner_(graph_.tensors.size()),
         clusters_(graph_.tensors.size()),
-        implied_(graph_.tensors.size()) {
+        implied_(graph_.tensors.size()),
+        passers_(graph_.tensors.size()) {
     std::iota(owner_.begin(), owner_.end(), 0);
     for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) {
-      clusters_[id].members = {id};
+      clusters_[id].members = clusters_[id].watched = {id};
       if (const auto& pin = model.pins[id]) {
         if (!pin->type.quantization->per_channel()) clusters_[id].fixed = pin->type.quantization;
         implied_[id] = pin->implied;
       } else if (wishes.ranges[id]) {
         clusters_[id].fixed = parameters_for(*wishes.ranges[id], widths.tensors[id]);
       }
+    }
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      if (!only_selects(graph_.nodes[index])) continue;
+      for (const TensorId id : shared_inputs(index)) passers_[id].insert(index);
     }
     for (const Node& node : graph_.nodes) {
       for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -98,6 +104,7 @@ class Clusterer {
  private:
   struct Cluster {
     std::vector<TensorId> members;
+    std::vector<TensorId> watched;  // the members that may still matter
     std::optional<Quantization> fixed;
   };
 
@@ -125,8 +132,21 @@ class Clusterer {
     // A constant is quantized anew for each reader: it only lends parameters that it came with.
     if (!to.fixed) to.fixed = from.fixed;
     if (graph_[a].constant) return;
-    for (const TensorId id : from.members) owner_[id] = owner_[b];
-    to.members.insert(to.members.end(), from.members.begin(), from.members.end());
+    // The smaller one moves, or a long chain would take quadratic time.
+    const bool keeps_from = from.members.size() > to.members.size();
+    Cluster& kept = keeps_from ? from : to;
+    const Cluster& moved = keeps_from ? to : from;
+    const TensorId owner = owner_[keeps_from ? a : b];
+    kept.fixed = to.fixed;
+    for (const TensorId id : moved.members) owner_[id] = owner;
+    kept.members.insert(kept.members.end(), moved.members.begin(), moved.members.end());
+    kept.watched.insert(kept.watched.end(), moved.watched.begin(), moved.watched.end());
+  }
+
+  // The members of the cluster that matter. As clusters only grow, the others never will again.
+  const std::vector<TensorId>& watched(TensorId id) {
+    std::erase_if(cluster(id).watched, [&](TensorId member) { return !matters(member); });
+    return cluster(id).watched;
   }
 
   void join_unless_cut(TensorId a, TensorId b) {
@@ -200,7 +220,7 @@ class Clusterer {
     if (!cluster(giver).fixed || cluster(taker).fixed || graph_[taker].constant) return false;
     const auto averages = [&](int reader) { return !only_selects(graph_.nodes[reader]); };
     if (calibrated_ && holds(extent(giver), extent(taker))) return false;
-    return std::ranges::any_of(cluster(taker).members, [&](TensorId member) {
+    return std::ranges::any_of(watched(taker), [&](TensorId member) {
       return calibrated_ ? matters(member, except)
                          : std::ranges::any_of(uses_.readers(member), averages);
     });
@@ -214,16 +234,14 @@ class Clusterer {
         own.hull(extent(other)).width() <= own.width() * kMostCoarsening) {
       return false;
     }
-    return std::ranges::any_of(cluster(id).members,
-                               [&](TensorId member) { return matters(member, node); });
+    return std::ranges::any_of(watched(id), [&](TensorId member) { return matters(member, node); });
   }
 
   // Whether anything looks at the tensor's values, other than to pass them on within its cluster.
   bool matters(TensorId id, std::optional<size_t> except = std::nullopt) const {
     return uses_.escapes(id) || std::ranges::any_of(uses_.readers(id), [&](size_t reader) {
-             const Node& node = graph_.nodes[reader];
-             const bool passes_on = std::ranges::count(shared_inputs(reader), id) > 0 &&
-                                    only_selects(node) && owner_[node.output()] == owner_[id];
+             const bool passes_on = passers_[id].contains(reader) &&
+                                    owner_[graph_.nodes[reader].output()] == owner_[id];
              return reader != except && !passes_on;
            });
   }
@@ -242,8 +260,7 @@ class Clusterer {
   // Rearranged values count once, so that ranges do not depend on the layout.
   std::vector<Evidence> evidence(TensorId id) {
     std::map<TensorId, Evidence> by_original;
-    for (const TensorId member : cluster(id).members) {
-      if (!matters(member)) continue;
+    for (const TensorId member : watched(id)) {
       Evidence& part =
           by_original.try_emplace(original(member), Evidence{&seen_[member], {}}).first->second;
       // They differ only where calibration has raised a softmax's logits.
@@ -332,6 +349,7 @@ class Clusterer {
   std::vector<TensorId> owner_;    // the index of each tensor's cluster
   std::vector<Cluster> clusters_;  // those that own no tensor are stale
   std::vector<bool> implied_;
+  std::vector<std::set<size_t>> passers_;  // each tensor's readers that only select its values
 };
 
 }  // namespace

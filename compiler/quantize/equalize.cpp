@@ -72,10 +72,14 @@ class RegionFinder {
     std::set<TensorId> taken;
     for (const Node& node : graph_.nodes) {
       if (!can_make(node) || taken.contains(node.output())) continue;
-      if (const auto region = grow(node.output())) {
-        taken.insert(region->tensors.begin(), region->tensors.end());
-        regions.push_back(*region);
+      Region region{graph_[node.output()].type.shape.back()};
+      const bool closed = grow(region, node.output());
+      // From any other tensor with these channels, growing would meet the same obstacle.
+      for (const TensorId id : region.tensors) {
+        const Shape& shape = graph_[id].type.shape;
+        if (closed || (!shape.empty() && shape.back() == region.channels)) taken.insert(id);
       }
+      if (closed) regions.push_back(std::move(region));
     }
     return regions;
   }
@@ -92,8 +96,8 @@ class RegionFinder {
            owns_constant(node, 1) && owns_constant(node, 2);
   }
 
-  std::optional<Region> grow(TensorId seed) const {
-    Region region{graph_[seed].type.shape.back()};
+  // False if the gains would reach something that cannot undo them.
+  bool grow(Region& region, TensorId seed) const {
     std::vector<TensorId> pending = {seed};
     const auto passes_through = [&](const Node& node) {
       pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
@@ -105,24 +109,24 @@ class RegionFinder {
       pending.pop_back();
       if (!region.tensors.insert(id).second) continue;
       const std::optional<int> producer = uses_.producer(id);
-      if (!producer || frozen_[id] || uses_.escapes(id)) return std::nullopt;
+      if (!producer || frozen_[id] || uses_.escapes(id)) return false;
       const Shape& shape = graph_[id].type.shape;
       const bool whole_channels = !shape.empty() && shape.back() % region.channels == 0;
       if (can_make(graph_.nodes[*producer]) && whole_channels) {
         region.makers.insert(*producer);
       } else if (!passes_through(graph_.nodes[*producer])) {
-        return std::nullopt;
+        return false;
       }
       for (const int reader : uses_.readers(id)) {
         const Node& node = graph_.nodes[reader];
         if (weighted::has_constants(graph_, node) && owns_constant(node, 1) && whole_channels) {
           region.readers.insert(reader);
         } else if (!passes_through(node)) {
-          return std::nullopt;
+          return false;
         }
       }
     }
-    return region;
+    return true;
   }
 
   const Graph& graph_;
