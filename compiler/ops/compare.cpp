@@ -1,6 +1,8 @@
 #include "compiler/ops/compare.h"
 
+#include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 
 #include "compiler/ops/support/movement.h"
@@ -44,6 +46,21 @@ void compare_all(Compare::Kind kind, Inputs inputs, std::span<const T> a, std::s
 
 }  // namespace
 
+Compare::Kind Compare::mirrored(Kind kind) {
+  switch (kind) {
+    case Kind::Less:
+      return Kind::Greater;
+    case Kind::LessEqual:
+      return Kind::GreaterEqual;
+    case Kind::Greater:
+      return Kind::Less;
+    case Kind::GreaterEqual:
+      return Kind::LessEqual;
+    default:
+      return kind;
+  }
+}
+
 std::array<Compare::Scaling, 2> Compare::scalings(const TensorType& a, const TensorType& b) {
   if (!a.is_quantized()) return {};
   if (b.is_float()) return {{{a.zero_point(), 2}, {0, 1}}};
@@ -70,6 +87,20 @@ Array Compare::half_steps(const TensorType& a, const Array& b) const {
         static_cast<int64_t>(on_grid ? 2 * std::round(steps) : 2 * std::floor(steps) + 1));
   }
   return Array::from_integers({DType::Int32, b.shape()}, halves);
+}
+
+std::optional<float> Compare::unreachable_threshold(const TensorType& a, const Array& b) const {
+  const int64_t lowest = 2 * (int64_t{lowest_value(a.dtype)} - a.zero_point());
+  const int64_t highest = 2 * (int64_t{highest_value(a.dtype)} - a.zero_point());
+  const std::vector<int64_t> halves = half_steps(a, b).integers();
+  for (size_t i = 0; i < halves.size(); ++i) {
+    const auto result = [&](int64_t key) { return relation_holds(kind, key, halves[i]); };
+    const bool nearest = result(std::clamp(halves[i], lowest, highest));
+    const float value = b.values<float>()[i];
+    if (result(lowest) == nearest && result(highest) == nearest && std::abs(value) < FLT_MAX)
+      return value;
+  }
+  return std::nullopt;
 }
 
 std::string Compare::attributes() const {

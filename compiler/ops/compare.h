@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "compiler/ir/op.h"
 
@@ -14,6 +15,9 @@ struct Compare final : Op {
   // b is a float constant that the quantizer leaves alone, so that no rounding moves it.
   bool exact_constant = false;
 
+  // The kind that gives the same result with a and b exchanged.
+  static Kind mirrored(Kind kind);
+
   // In integers, each side is compared as (element - zero_point) * weight.
   struct Scaling {
     int32_t zero_point = 0;
@@ -22,6 +26,8 @@ struct Compare final : Op {
   static std::array<Scaling, 2> scalings(const TensorType& a, const TensorType& b);
   // The Int32 elements that stand for an exact constant: halves of a's step.
   Array half_steps(const TensorType& a, const Array& b) const;
+  // The first finite element of an exact constant for which all of a's codes give the same result.
+  std::optional<float> unreachable_threshold(const TensorType& a, const Array& b) const;
 
   std::string_view name() const override { return "compare"; }
   std::string attributes() const override;

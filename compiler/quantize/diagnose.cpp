@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "compiler/ops/compare.h"
 #include "compiler/ops/support/evaluate.h"
 #include "compiler/quantize/precision.h"
 #include "compiler/quantize/ranges.h"
@@ -83,6 +84,23 @@ class Diagnosis {
 };
 
 }  // namespace
+
+void warn_of_unreachable_thresholds(const Graph& quantized, const Observer& observer) {
+  for (const Node& node : quantized.nodes) {
+    const auto* compare = node.as<Compare>();
+    if (!compare || !compare->exact_constant) continue;
+    const TensorType& type = quantized[node.inputs[0]].type;
+    if (!type.is_quantized()) continue;
+    const std::optional<float> threshold =
+        compare->unreachable_threshold(type, quantized[node.inputs[1]].constant.value());
+    if (!threshold) continue;
+    const Interval range = representable(type);
+    observer.warning(fmt::format(
+        "layer '{}' compares with {:g}, but its input has the range {:.3g} to {:.3g}, so the "
+        "result can never change; calibrate with samples on both sides of that value",
+        node.name, *threshold, range.low, range.high));
+  }
+}
 
 int64_t count_clipped(const Array& values, const TensorType& type, Interval visible) {
   const Interval room = representable(type);

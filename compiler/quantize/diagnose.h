@@ -16,6 +16,9 @@ std::vector<LayerError> diagnose(const Quantized& model,
                                  const std::function<Sample(int64_t)>& sample, int64_t count,
                                  int threads, const Observer& observer);
 
+// A detector that is calibrated on normal data alone could never raise its alarm.
+void warn_of_unreachable_thresholds(const Graph& quantized, const Observer& observer);
+
 // How many of a float tensor's values lie in `visible` but more than a step beyond its codes.
 int64_t count_clipped(const Array& values, const TensorType& type,
                       Interval visible = Interval::everything());

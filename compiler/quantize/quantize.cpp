@@ -111,6 +111,7 @@ Quantized quantize_graph(const Graph& graph, const Dataset* calibration,
   const FloatSamples samples(graph, *calibration);
   if (quantizer.needs_data() || options.min_sqnr) quantizer.learn_from(samples);
   Quantized result = options.min_sqnr ? quantizer.run_for_goal(samples, cost) : quantizer.run();
+  if (quantizer.needs_data()) warn_of_unreachable_thresholds(result.graph, observer);
   constexpr int64_t kReportMacs = 2'000'000'000;
   const int64_t count = std::clamp<int64_t>(kReportMacs / (total_macs(graph) + 1), 1, 16);
   result.errors = diagnose(

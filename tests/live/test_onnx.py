@@ -263,6 +263,18 @@ def test_integer_edges_keep_their_codes(thimble):
     assert np.mean(actual.astype(int) + 128 == expected) > 0.98
 
 
+def test_thresholds_are_exact_on_either_side(thimble):
+    ops = ["Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"]
+    outputs = ", ".join(f"bool[3] left{op}, bool[3] right{op}" for op in ops)
+    nodes = " ".join(f"left{op} = {op}(t, x) right{op} = {op}(x, t)" for op in ops)
+    # Rounded to 8 bits beside the last, the first two would both be 0.
+    thresholds = np.float32([2, -3.5, 1e4])
+    path = write(thimble, f"m (float[3] x) => ({outputs}) {{ {nodes} }}", t=thresholds)
+    data = {"x": np.arange(-8, 9, dtype=np.float32).repeat(3).reshape(-1, 3)}
+    results = thimble.evaluate(path, data, "--calib", data)
+    np.testing.assert_array_equal(results, runtime_outputs(path, data))
+
+
 def test_functions_and_constant_branches_are_inlined(thimble):
     text = """
         model (float[2, 5] x) => (float[2, 5] y) {

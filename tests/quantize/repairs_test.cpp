@@ -7,6 +7,8 @@
 
 #include "compiler/driver/compile.h"
 #include "compiler/ops/binary.h"
+#include "compiler/ops/compare.h"
+#include "compiler/ops/pointwise.h"
 #include "compiler/ops/transposed_conv2d.h"
 #include "compiler/quantize/samples.h"
 #include "tests/quantize/float_model.h"
@@ -185,6 +187,29 @@ TEST_F(BadInput, WarnsOfPoorCalibrationData) {
               ElementsAre(HasSubstr("are the same")));
   EXPECT_THAT(warnings_for(std::vector(20, Sample{Array({DType::Float32, {1, 8}})})),
               Contains(HasSubstr("is constant")));
+}
+
+TEST(Thresholds, ThoseThatNoCodeCanCrossGetAWarning) {
+  using enum Compare::Kind;
+  const auto warnings_for = [](Compare::Kind kind, float threshold) {
+    FloatModel model;
+    const TensorId score =
+        model.add("score", Pointwise::of(Function::Abs), {model.input("x", {8})});
+    Compare op;
+    op.kind = kind;
+    op.exact_constant = true;
+    model.output(model.add("alarm", op, {score, model.builder.scalar(threshold)}));
+    model.quantize();
+    return model.warnings;
+  };
+  EXPECT_THAT(warnings_for(Greater, 3),
+              ElementsAre(AllOf(HasSubstr("'alarm' compares with 3,"), HasSubstr("range 0 to"))));
+  for (const Compare::Kind kind : {Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual}) {
+    EXPECT_EQ(warnings_for(kind, -2).size(), 1);
+    EXPECT_EQ(warnings_for(kind, 0).size(), kind == Less || kind == GreaterEqual ? 1 : 0);
+    EXPECT_EQ(warnings_for(kind, 0.5F).size(), 0);
+    EXPECT_EQ(warnings_for(kind, std::numeric_limits<float>::infinity()).size(), 0);
+  }
 }
 
 // Each output has a branch of its own, so one program checks them all.

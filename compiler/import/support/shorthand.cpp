@@ -95,6 +95,11 @@ TensorId binary(Builder& b, Binary::Kind kind, TensorId x, TensorId y) {
 }
 
 TensorId compare(Builder& b, Compare::Kind kind, TensorId x, TensorId y) {
+  // Only a constant on the right is kept exact.
+  if (b.type(x).is_float() && b.value(x) && !b.value(y)) {
+    std::swap(x, y);
+    kind = Compare::mirrored(kind);
+  }
   Compare op;
   op.kind = kind;
   op.exact_constant = b.type(y).is_float() && b.value(y);
