@@ -23,6 +23,18 @@ size_t member_weight(const std::string& name) {
   return name.ends_with(".json") ? 40 : 1;
 }
 
+// The verifier allows options without a type, but FlatBuffers' JSON printer aborts on them.
+bool has_untyped_options(const tflite::schema::Model& model) {
+  if (!model.subgraphs()) return false;
+  for (const tflite::schema::Subgraph* subgraph : *model.subgraphs()) {
+    if (!subgraph->operators()) continue;
+    for (const tflite::schema::Operator* op : *subgraph->operators()) {
+      if (op->options() && static_cast<int>(op->options_type()) == 0) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 int64_t Mutation::integer(int64_t old) {
@@ -97,6 +109,7 @@ std::string mutate_tflite(const std::string& contents, Mutation& mutation) {
                                  contents.size());
   std::string json;
   if (mutation.one_in(4) || !tflite::schema::VerifyModelBuffer(verifier) ||
+      has_untyped_options(*tflite::schema::GetModel(contents.data())) ||
       !parser.Parse(kSchema.c_str()) || !GenerateText(parser, contents.data(), &json) ||
       !parser.ParseJson(mutate_json(json, mutation).c_str())) {
     return mutate_bytes(contents, mutation);
