@@ -128,6 +128,7 @@ def pickle_seeds():
 
 def tflite_seeds():
     from test_tflite import CASES, build
+    from tflite_harness import Net
 
     schema = (REPOSITORY / "compiler/import/tflite/schema.fbs").read_text()
     known_options = {int(number) for number in re.findall(r"Options = (\d+)", schema)}
@@ -142,6 +143,12 @@ def tflite_seeds():
             first = net.stored(net.inputs[0][0])
             first.shapeSignature, first.shape = first.shape, []
         yield net.bytes()
+    # Options without a type, which the mutator must not try to print.
+    net = Net()
+    x = net.input(4)
+    net.output(net.op("ADD", [x, x], net.like(x), "Add"))
+    net.graph.operators[0].builtinOptionsType = 0
+    yield net.bytes()
 
 
 def onnx_seeds(cases_per_operator=6):
