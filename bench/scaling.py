@@ -25,7 +25,10 @@ MOST_SECONDS = 5
 
 @dataclass(frozen=True)
 class Network:
-    """Blocks of two convolutions on a square image, and a sum if they are residual."""
+    """Blocks of two convolutions on a square image, and a sum if they are residual.
+
+    They follow each other or, in a wide network, all read the input and are concatenated.
+    """
 
     layers: int
     channels: int
@@ -33,6 +36,7 @@ class Network:
     quantized: bool = False
     side: int = 8
     expansion: int = 1  # of the channels inside a block, which streaming can keep from existing
+    wide: bool = False
 
     def save(self, folder: Path) -> list[str | Path]:
         """Returns the arguments that compile it."""
@@ -61,13 +65,21 @@ class Network:
 
         x = rounded("x")
         inner = self.channels * self.expansion
+        branches = []
         for _ in range(self.layers // (3 if self.residual else 2)):
             y = convolution(x, 1.4, self.channels, inner)
             y = convolution(y, 0.1 if self.residual else 1.4, inner, self.channels)
-            x = rounded(add("Add", x, y)) if self.residual else y
+            y = rounded(add("Add", x, y)) if self.residual else y
+            branches.append(y)
+            x = x if self.wide else y
+        if self.wide:
+            x = rounded(add("Concat", *branches, axis=1))
 
         shape = [1, self.channels, self.side, self.side]
-        ports = [[helper.make_tensor_value_info(n, TensorProto.FLOAT, shape)] for n in ("x", x)]
+        ports = [
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, extents)]
+            for name, extents in (("x", shape), (x, None))
+        ]
         stored = [numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items()]
         graph = helper.make_graph(nodes, "network", ports[0], ports[1], stored)
         opsets = [helper.make_opsetid("", 17)]
@@ -96,16 +108,24 @@ def cost_of(arguments: list[str | Path], *flags: str, target: str = "cortex-m55"
     return Cost(user + system, kibibytes * 1024 / 1e6, arena)
 
 
+def least_cost_of(arguments: list[str | Path]) -> Cost:
+    """A shared machine only ever adds time, and by more than the margin that is checked."""
+    return min((cost_of(arguments) for _ in range(3)), key=lambda cost: cost.seconds)
+
+
 def check_growth(folder: Path) -> bool:
     print("| Model | Grows | Seconds | Ratio | MB | Ratio |\n|---|---|---|---|---|---|")
     ratios = []
     for quantized in (False, True):
         pairs = {
             "200 to 2,000 layers": [Network(n, 16, True, quantized) for n in (200, 2000)],
+            "200 to 2,000 layers, side by side": [
+                Network(n, 16, False, quantized, wide=True) for n in (200, 2000)
+            ],
             "0.3 to 3 million weights": [Network(4, n, False, quantized) for n in (90, 285)],
         }
         for label, networks in pairs.items():
-            small, large = (cost_of(network.save(folder)) for network in networks)
+            small, large = (least_cost_of(network.save(folder)) for network in networks)
             ratios += [large.seconds / small.seconds, large.megabytes / small.megabytes]
             print(
                 f"| {'quantized' if quantized else 'float'} | {label} "

@@ -58,8 +58,10 @@ class Packer {
     for (const int i : positions) {
       const int block = order_[i];
       std::vector<Neighbour> neighbours = neighbours_before(i);
-      for (int j = i + 1; j < links_[i].end; ++j) neighbours.push_back(neighbour(block, order_[j]));
       std::erase_if(neighbours, [&](const Neighbour& other) { return !placed[other.block]; });
+      for (int j = i + 1; j < links_[i].end; ++j) {
+        if (placed[order_[j]]) neighbours.push_back(neighbour(block, order_[j]));
+      }
       std::vector<int64_t> theirs;
       for (const Neighbour& other : neighbours) theirs.push_back(offsets[other.block]);
       offsets[block] = std::ranges::min(candidates(block, neighbours, theirs, kUnbounded));

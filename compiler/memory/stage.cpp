@@ -1,6 +1,7 @@
 #include "compiler/memory/stage.h"
 
 #include <algorithm>
+#include <map>
 
 namespace thimble {
 namespace {
@@ -128,11 +129,8 @@ class Streamer {
       for (const Member& reader : members_) {
         for (const Place& input : reader.task->inputs) {
           const Lifetime& life = lives_[input.storage];
-          const bool known = std::ranges::any_of(stage_.overlaps, [&](const Overlap& overlap) {
-            return overlap.input == input.storage && overlap.output == output;
-          });
-          if (!known && life.first < span_.begin && life.last < span_.end &&
-              list_.room(input.storage) > 0) {
+          if (life.first < span_.begin && life.last < span_.end && list_.room(input.storage) > 0 &&
+              overlap_index_.try_emplace({input.storage, output}, stage_.overlaps.size()).second) {
             stage_.overlaps.push_back({input.storage, output});
           }
         }
@@ -224,13 +222,12 @@ class Streamer {
   }
 
   void widen_leads(int output, int64_t written_end) {
-    for (Overlap& overlap : stage_.overlaps) {
-      if (overlap.output != output) continue;
-      for (const Member& reader : members_) {
-        for (size_t i = 0; !reader.finished && i < reader.task->inputs.size(); ++i) {
-          if (reader.task->inputs[i].storage != overlap.input) continue;
-          overlap.lead = std::max(overlap.lead, written_end - whole_offset(reader, i));
-        }
+    for (const Member& reader : members_) {
+      for (size_t i = 0; !reader.finished && i < reader.task->inputs.size(); ++i) {
+        const auto found = overlap_index_.find({reader.task->inputs[i].storage, output});
+        if (found == overlap_index_.end()) continue;
+        int64_t& lead = stage_.overlaps[found->second].lead;
+        lead = std::max(lead, written_end - whole_offset(reader, i));
       }
     }
   }
@@ -252,6 +249,7 @@ class Streamer {
   bool with_steps_;
   std::vector<Member> members_;
   Stage stage_;
+  std::map<std::pair<int, int>, size_t> overlap_index_;  // by input and output
 };
 
 }  // namespace

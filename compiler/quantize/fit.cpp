@@ -48,10 +48,12 @@ class LockstepRun {
         values_.at(node.outputs[i])[sample] = std::move(outputs[i]);
       }
     });
-    std::erase_if(values_, [&](const auto& entry) {
-      const std::vector<int>& readers = uses_.readers(entry.first);
-      return readers.empty() || readers.back() <= next_;
-    });
+    for (const auto& operands : {node.inputs, node.outputs}) {
+      for (const TensorId id : operands) {
+        const std::vector<int>& readers = uses_.readers(id);
+        if (readers.empty() || readers.back() <= next_) values_.erase(id);
+      }
+    }
   }
 
   const Graph& graph_;
