@@ -1,9 +1,11 @@
 #include "tests/graphs/trial.h"
 
+#include <array>
 #include <cmath>
 
 #include "compiler/driver/compile.h"
 #include "compiler/ops/binary.h"
+#include "compiler/ops/reduce.h"
 #include "compiler/ops/support/evaluate.h"
 #include "tests/graphs/fleet.h"
 #include "tests/graphs/moves.h"
@@ -52,17 +54,42 @@ struct Power {
   }
 };
 
+Graph simplified(Graph graph, const PassOptions& options) {
+  for (const Pass& pass : simplify_passes(options)) graph = pass.run(std::move(graph));
+  return graph;
+}
+
 // Rounding can flip a comparison or an argmax in one sample; a wrong rewrite spoils most.
-void compare_floats(const std::vector<Sample>& exact, const std::vector<Sample>& actual) {
-  for (size_t output = 0; output < exact[0].size(); ++output) {
-    size_t wrong = 0;
-    for (size_t sample = 0; sample < exact.size(); ++sample) {
-      Power power;
-      power.add(exact[sample][output], actual[sample][output]);
-      wrong += power.noise <= 1e-6 * power.signal + 1e-9 ? 0 : 1;
-    }
-    if (wrong > 1) internal_error("simplifying changed output {}", output);
+bool agree(const std::vector<Sample>& exact, const std::vector<Sample>& actual, size_t output) {
+  size_t wrong = 0;
+  for (size_t sample = 0; sample < exact.size(); ++sample) {
+    Power power;
+    power.add(exact[sample][output], actual[sample][output]);
+    wrong += power.noise <= 1e-6 * power.signal + 1e-9 ? 0 : 1;
   }
+  return wrong <= 1;
+}
+
+// In a channel that is all but constant, rounding moves an argmax in any sample. The output must
+// then be exactly the argmax of the simplified operand, and that operand must be right.
+bool is_argmax_of_rounded_operand(const RandomModel& model, const PassOptions& options,
+                                  const std::vector<Sample>& actual, size_t output) {
+  const TensorId id = model.graph.outputs[output].tensor;
+  const TensorType& type = model.graph[id].type;
+  const std::optional<int> producer = Uses(model.graph).producer(id);
+  if (!producer || type.dtype != DType::Int32) return false;
+  const Node& node = model.graph.nodes[*producer];
+  if (!node.as<Reduce>()) return false;
+
+  Graph probe = model.graph;
+  Builder(probe).output("operand", node.inputs[0]);
+  const std::vector<Sample> rounded = predict(simplified(probe, options), model.samples);
+  if (!agree(predict(probe, model.samples), rounded, probe.outputs.size() - 1)) return false;
+  for (size_t sample = 0; sample < actual.size(); ++sample) {
+    const Array indices = evaluate(*node.op, std::array{rounded[sample].back()}, {&type, 1})[0];
+    if (to_float(indices) != actual[sample][output]) return false;
+  }
+  return true;
 }
 
 CompileOptions random_options(const RandomModel& model, Random& random) {
@@ -72,8 +99,7 @@ CompileOptions random_options(const RandomModel& model, Random& random) {
   options.quantize.fit_weights = random.chance(0.2F);
   const float wide = random.pick({0.0F, 0.0F, 0.0F, 0.0F, 0.3F, 1.0F});
   // Only layers that are left after simplifying can be named.
-  Graph graph = model.graph;
-  for (const Pass& pass : simplify_passes(options.passes)) graph = pass.run(std::move(graph));
+  const Graph graph = simplified(model.graph, options.passes);
   for (const Node& node : graph.nodes) {
     if (node.name == kFloatLayer && node.as<Binary>()) {
       options.quantize.allow_float = true;
@@ -140,7 +166,12 @@ TrialResults run_trials(const std::vector<Recipe>& recipes, const std::vector<st
       const Graph& graph = compilation.program.graph;
 
       const std::vector<Sample> exact = predict(model.graph, model.samples);
-      compare_floats(exact, predict(compilation.source, model.samples));
+      const std::vector<Sample> simple = predict(compilation.source, model.samples);
+      for (size_t output = 0; output < model.graph.outputs.size(); ++output) {
+        if (!agree(exact, simple, output) &&
+            !is_argmax_of_rounded_operand(model, options.passes, simple, output))
+          internal_error("simplifying changed output {}", output);
+      }
       const std::vector<Sample> predicted = predict(graph, model.samples);
       if (predicted != predict(compilation.quantized.graph, model.samples))
         internal_error("a pass after the quantizer changed an output");
