@@ -11,7 +11,7 @@
 #include "compiler/ir/spelling.h"
 #include "compiler/lower/cmsis_nn/kernels.h"
 #include "compiler/lower/fit.h"
-#include "compiler/lower/registry.h"
+#include "compiler/lower/fuse_tables.h"
 #include "compiler/ops/support/evaluate.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/unreached.h"
@@ -119,19 +119,10 @@ int64_t window_cycles(Graph graph, CompileOptions options) {
 
 // Repairs are priced on one core whatever the target, so that every target gives the same bytes.
 double repair_cycles(const Graph& graph, const Node& node) {
-  static const Target kCore = [] {
-    Target core = find_target("cortex-m55");
-    core.drafts = true;
-    return core;
-  }();
+  static const Target kCore = find_target("cortex-m55");
   if (!needs_kernel(graph, node) || graph.runs_in_float(node)) return 0;
-  try {
-    std::vector<std::string> refusals;
-    const auto choice = fastest_kernel({graph, node, kCore}, thimble_kernels(), refusals);
-    return choice ? choice->kernel.cycles : HUGE_VAL;
-  } catch (const UserError&) {
-    return HUGE_VAL;
-  }
+  const std::optional<Kernel> kernel = draft_kernel(graph, node, kCore);
+  return kernel ? kernel->cycles : HUGE_VAL;
 }
 
 }  // namespace
@@ -173,6 +164,7 @@ Program lower_graph(Graph graph, const CompileOptions& options, const machine::T
                   .library = options.kernels};
   program.target.thrift = thrift;
   const bool cmsis = options.kernels == KernelLibrary::CmsisNn;
+  if (!cmsis) program.graph = fuse_tables(std::move(program.graph), program.target);
   Fit fit = fit_kernels(program.graph, program.target, cmsis ? cmsis_nn_kernels() : KernelList{},
                         program.memory);
   program.choices = std::move(fit.choices);

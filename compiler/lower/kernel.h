@@ -140,6 +140,8 @@ struct KernelDescriptor {
   bool takes_float = false;
   // Its kernel depends on Layer::scratch_budget.
   bool heeds_budget = false;
+  // It is offered the layers that end in a table (Convolution::table) as well.
+  bool takes_table = false;
 };
 
 using KernelList = std::vector<KernelDescriptor>;

@@ -11,6 +11,7 @@
 #include "compiler/ops/concat.h"
 #include "compiler/ops/reshape.h"
 #include "compiler/ops/strided_copy.h"
+#include "compiler/ops/tabled_layer.h"
 
 namespace thimble {
 namespace {
@@ -84,6 +85,7 @@ Graph with_float_constants(Graph graph) {
 bool is_offered(const KernelDescriptor& descriptor, const Layer& layer) {
   return layer.target.runs(descriptor.set) &&
          std::ranges::count(descriptor.ops, layer.node.op->name()) != 0 &&
+         (descriptor.takes_table || !layer.node.as<TabledLayer>()) &&
          (descriptor.takes_float || !layer.graph.runs_in_float(layer.node));
 }
 
@@ -120,6 +122,18 @@ std::optional<Choice> fastest_kernel(const Layer& layer, const KernelList& list,
     best = cheapest(winner->lower(chosen), layer.target);
   }
   return Choice{winner->name, std::move(best), {}, winner->heeds_budget, draft_time};
+}
+
+std::optional<Kernel> draft_kernel(const Graph& graph, const Node& node, Target target) {
+  target.drafts = true;
+  try {
+    std::vector<std::string> refusals;
+    std::optional<Choice> choice =
+        fastest_kernel({graph, node, target}, thimble_kernels(), refusals);
+    return choice ? std::optional(std::move(choice->kernel)) : std::nullopt;
+  } catch (const UserError&) {
+    return std::nullopt;
+  }
 }
 
 std::vector<std::optional<Choice>> select_kernels(const Graph& graph, const Target& target,

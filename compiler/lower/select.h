@@ -57,4 +57,7 @@ bool is_offered(const KernelDescriptor& descriptor, const Layer& layer);
 std::optional<Choice> fastest_kernel(const Layer& layer, const KernelList& list,
                                      std::vector<std::string>& refusals);
 
+// A draft of the fastest of Thimble's kernels, for its price. Nothing if none runs the node.
+std::optional<Kernel> draft_kernel(const Graph& graph, const Node& node, Target target);
+
 }  // namespace thimble

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/ir/resources.h"
+#include "compiler/ops/tabled_layer.h"
 
 namespace thimble {
 namespace {
@@ -26,16 +27,19 @@ std::string inert_json(const nlohmann::json& data) {
   return text;
 }
 
-// Errors are measured before the last passes, which may give a layer a new output tensor.
-const LayerError* error_of(const Node& node, const std::vector<LayerError>& errors) {
-  const auto exact = std::ranges::find(errors, node.output(), &LayerError::tensor);
-  if (exact != errors.end()) return &*exact;
+const LayerError* namesake_of(const Node& node, const std::vector<LayerError>& errors) {
   const auto is_namesake = [&](const LayerError& error) {
     return error.name == node.name && error.op == node.op->name();
   };
   return std::ranges::count_if(errors, is_namesake) == 1
              ? &*std::ranges::find_if(errors, is_namesake)
              : nullptr;
+}
+
+// Errors are measured before the last passes, which may give a layer a new output tensor.
+const LayerError* error_of(const Node& node, const std::vector<LayerError>& errors) {
+  const auto exact = std::ranges::find(errors, node.output(), &LayerError::tensor);
+  return exact != errors.end() ? &*exact : namesake_of(node, errors);
 }
 
 // By layer; null for one that was not measured.
@@ -47,7 +51,10 @@ nlohmann::json describe_errors(const Graph& graph, const std::vector<LayerError>
   for (const Node& node : graph.nodes) {
     nlohmann::json& entry = list.emplace_back();
     if (const LayerError* error = error_of(node, errors)) {
-      entry = {{"own", tenths(error->own)}, {"accumulated", tenths(error->accumulated)}};
+      // With a table, it stands for two of the layers that were measured.
+      const LayerError* first = node.as<TabledLayer>() ? namesake_of(node, errors) : nullptr;
+      entry = {{"own", std::min(tenths(error->own), tenths((first ? first : error)->own))},
+               {"accumulated", tenths(error->accumulated)}};
     }
   }
   return list;

@@ -14,6 +14,7 @@ struct IntegerFinish {
   const int32_t* mantissas;
   const int8_t* exponents;
   OutputStage output;
+  const int8_t* table;  // null, or what to store for each 8-bit code from -128 up
 };
 
 template <typename T>
@@ -28,8 +29,8 @@ struct Products<int8_t> {
   static Sum multiply(int32_t a, int32_t b) { return static_cast<Sum>(a * b); }
   static int8_t finish(const Finish& f, int32_t channel, Sum sum) {
     const auto total = static_cast<int32_t>(sum + static_cast<Sum>(f.bias[channel]));
-    return static_cast<int8_t>(
-        f.output(requantize(total, {f.mantissas[channel], f.exponents[channel]})));
+    const int32_t code = f.output(requantize(total, {f.mantissas[channel], f.exponents[channel]}));
+    return f.table != nullptr ? f.table[code + 128] : static_cast<int8_t>(code);
   }
 };
 

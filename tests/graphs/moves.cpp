@@ -53,6 +53,8 @@ TensorId small_constant(Workshop& w, const Shape& shape) {
 }
 
 TensorId activate(Workshop& w, TensorId x) {
+  if (w.random.chance(0.25F))
+    return w.b.add(Pointwise::of(w.random.pick({Function::HardSwish, Function::Gelu})), {x});
   const Clamp clamp = random_clamp(w.random);
   return clamp == Clamp{} ? x : w.b.add(Pointwise::of(Function::Clamp, clamp.min, clamp.max), {x});
 }

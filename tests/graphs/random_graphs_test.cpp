@@ -58,9 +58,11 @@ TEST(RandomGraphs, EveryCoreGivesTheReferenceBytes) {
   const double median = all.sqnr_db.at(all.sqnr_db.size() / 2);
   const double saturated =
       static_cast<double>(all.saturated_codes) / static_cast<double>(all.codes);
-  fmt::print("{} plans streamed; median {:.1f} dB; {:.1f}% saturated; {} kernels: {}\n",
-             all.streamed, median, 100 * saturated, all.kernels.size(),
-             fmt::join(all.kernels, " "));
+  fmt::print(
+      "{} plans streamed; {} tables fused; median {:.1f} dB; {:.1f}% saturated; {} kernels: {}\n",
+      all.streamed, all.fused_tables, median, 100 * saturated, all.kernels.size(),
+      fmt::join(all.kernels, " "));
+  EXPECT_GT(all.fused_tables, 0);
   EXPECT_GT(median, 30);
   EXPECT_LT(saturated, 0.1);
   EXPECT_GT(all.streamed, 20 * (end - first) / kGraphsInAFirmware);

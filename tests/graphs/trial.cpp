@@ -9,6 +9,7 @@
 #include "compiler/ops/binary.h"
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/support/evaluate.h"
+#include "compiler/ops/tabled_layer.h"
 #include "tests/graphs/fleet.h"
 #include "tests/graphs/moves.h"
 #include "tests/graphs/random_chip.h"
@@ -208,6 +209,7 @@ void TrialResults::add_statistics(const TrialResults& more) {
   codes += more.codes;
   saturated_codes += more.saturated_codes;
   streamed += more.streamed;
+  fused_tables += more.fused_tables;
 }
 
 TrialResults run_trials(const std::vector<Recipe>& recipes, const std::vector<std::string>& targets,
@@ -255,6 +257,8 @@ TrialResults run_trials(const std::vector<Recipe>& recipes, const std::vector<st
           if (choice) results.kernels.emplace(choice->name);
         }
         results.streamed += std::ranges::any_of(program.plan.moments, &Moment::streamed);
+        for (const Node& node : program.graph.nodes)
+          results.fused_tables += node.as<TabledLayer>() ? 1 : 0;
         fleets[options.target].add(index, std::move(program), inputs, outputs);
       }
     } catch (const std::exception& error) {

@@ -19,6 +19,7 @@ struct TrialResults {
   int64_t codes = 0;
   int64_t saturated_codes = 0;
   int streamed = 0;
+  int fused_tables = 0;
 
   void add_statistics(const TrialResults& more);
 };

@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "compiler/lower/access.h"
+#include "compiler/ops/conv2d.h"
+#include "compiler/ops/linear.h"
 #include "compiler/ops/support/evaluate.h"
 #include "tests/support/folder.h"
 
@@ -258,17 +260,28 @@ void check_kernels(std::string_view target, const std::vector<TestLayer>& layers
     bool accepted = false;
     for (const KernelDescriptor& descriptor : *options.kernels) {
       if (!descriptor.name.starts_with(options.prefix) || !is_offered(descriptor, layer)) continue;
-      Lowering lowering = descriptor.lower(layer);
-      // Over the cases, every candidate has its turn.
-      if (const auto* several = std::get_if<std::vector<Kernel>>(&lowering))
-        lowering = Kernel(several->at(several->size() - 1 - index % several->size()));
-      if (auto* kernel = std::get_if<Kernel>(&lowering)) {
-        bench.add(layers[index], {descriptor.name, std::move(*kernel)},
-                  descriptor.name + ", " + label);
-        accepted = true;
-      } else {
-        refusals += fmt::format("\n  {}: {}", descriptor.name, std::get<Refusal>(lowering).reason);
-      }
+      const auto add = [&](const TestLayer& test, size_t turn, const std::string& what) {
+        Lowering lowering = descriptor.lower({test.graph,
+                                              test.graph.nodes.back(),
+                                              core,
+                                              layer.scratch_budget,
+                                              {},
+                                              layer.scratch_is_spare});
+        // Over the cases, every candidate has its turn.
+        if (const auto* several = std::get_if<std::vector<Kernel>>(&lowering))
+          lowering = Kernel(several->at(several->size() - 1 - turn % several->size()));
+        if (auto* kernel = std::get_if<Kernel>(&lowering)) {
+          bench.add(test, {descriptor.name, std::move(*kernel)}, descriptor.name + what + label);
+          accepted = true;
+        } else {
+          refusals +=
+              fmt::format("\n  {}: {}", descriptor.name, std::get<Refusal>(lowering).reason);
+        }
+      };
+      add(layers[index], index, ", ");
+      if (descriptor.takes_table && index % 2 == 0 && layer.output().dtype == DType::Int8 &&
+          (layer.node.as<Conv2d>() || layer.node.as<Linear>()))
+        add(with_table(layers[index]), index / 2, " with a table, ");
     }
     EXPECT_TRUE(accepted) << "no kernel named " << options.prefix << "* takes " << label
                           << refusals;

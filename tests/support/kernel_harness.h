@@ -26,7 +26,8 @@ struct HarnessOptions {
 // differs from the integer reference, any stray write, and any layer that no such kernel accepts.
 // Under QEMU every access is checked too, and the first that leaves the call's own buffers or
 // passes the end of a table, be it a read of one byte, raises a UserError that names it. Float
-// outputs may differ by 1e-4, relative or absolute.
+// outputs may differ by 1e-4, relative or absolute. A kernel that takes a table runs every other
+// int8 conv2d or linear once more, with one.
 void check_kernels(std::string_view target, const std::vector<TestLayer>& layers,
                    const HarnessOptions& options = {});
 

@@ -6,6 +6,7 @@
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/support/evaluate.h"
+#include "compiler/ops/tabled_layer.h"
 #include "compiler/ops/transposed_conv2d.h"
 
 namespace thimble::testing {
@@ -173,6 +174,19 @@ TestLayer with_varied_constants(Random& random, TestLayer layer) {
     for (int64_t& value : values) value = std::max<int64_t>(value, symmetric ? -127 : -128);
   });
   edit_constant(layer, 2, [&](std::vector<int64_t>& values) { values[channel] += huge_bias; });
+  return layer;
+}
+
+TestLayer with_table(TestLayer layer) {
+  Node& node = layer.graph.nodes.back();
+  TensorType& output = layer.graph[node.output()].type;
+  TabledLayer op;
+  op.layer = node.op;
+  op.between = output;
+  op.function.steps = {{Function::Affine, 1 / output.scale(), 0.3F},
+                       {.function = Function::Sin, .x = 1}};
+  node.op = make_op(op);
+  output.quantization = Quantization::per_tensor(1.0F / 120, 3);
   return layer;
 }
 

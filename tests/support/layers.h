@@ -49,6 +49,8 @@ void edit_constant(TestLayer& layer, size_t input,
 // Kernels choose their arithmetic by a layer's weights, biases and scales, so this varies them as
 // real models do.
 TestLayer with_varied_constants(Random& random, TestLayer layer);
+// An int8 conv2d or linear with a function fused into it, whose neighbouring codes are far apart.
+TestLayer with_table(TestLayer layer);
 // The same layer and data, dequantized.
 TestLayer in_float(TestLayer layer);
 

@@ -6,6 +6,7 @@
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/support/weighted.h"
+#include "compiler/ops/tabled_layer.h"
 #include "compiler/ops/transposed_conv2d.h"
 
 namespace thimble {
@@ -33,6 +34,12 @@ double padded_share(const WindowAxis& axis, int64_t inputs, int64_t outputs) {
   return static_cast<double>(padded) / std::max<int64_t>(axis.size * outputs, 1);
 }
 
+// The layer's output before any table.
+const TensorType& own_output(const Layer& layer) {
+  const auto* tabled = layer.node.as<TabledLayer>();
+  return tabled ? tabled->between : layer.output();
+}
+
 }  // namespace
 
 ConvShape::ConvShape(const Layer& layer) {
@@ -44,11 +51,13 @@ ConvShape::ConvShape(const Layer& layer) {
     activation = op.clamp;
     per_image = true;
   };
-  if (const auto* linear = layer.node.as<Linear>()) {
+  const auto* tabled = layer.node.as<TabledLayer>();
+  const Op* const own = (tabled ? tabled->layer : layer.node.op).get();
+  if (const auto* linear = dynamic_cast<const Linear*>(own)) {
     input = as_image(input);
     output = as_image(output);
     activation = linear->clamp;
-  } else if (const auto* conv = layer.node.as<Conv2d>()) {
+  } else if (const auto* conv = dynamic_cast<const Conv2d*>(own)) {
     take(*conv);
   } else {
     take(layer.op<TransposedConv2d>());
@@ -89,8 +98,8 @@ Convolution::Convolution(const Layer& layer)
     : ConvShape(layer),
       dtype(layer.input().dtype),
       input_zero_point(layer.input().zero_point()),
-      output_zero_point(layer.output().zero_point()),
-      clamp(activation.codes(layer.output())),
+      output_zero_point(own_output(layer).zero_point()),
+      clamp(activation.codes(own_output(layer))),
       weights(reshaped(layer.constant(1).value(),
                        {output_channels, window.y.size, window.x.size, input_channels / groups})),
       bias(layer.constant(2).value().integers()) {
@@ -100,7 +109,11 @@ Convolution::Convolution(const Layer& layer)
     user_error("it sums {} products of 16 bits, and the limit is {}. Split it, or use 8 bits",
                depth(), kMostWideProducts);
   }
-  multipliers = weighted::multipliers(layer.input(), layer.input(1), layer.output());
+  multipliers = weighted::multipliers(layer.input(), layer.input(1), own_output(layer));
+  if (const auto* tabled = layer.node.as<TabledLayer>()) {
+    table = Array::from_integers({DType::Int8, {256}},
+                                 tabled->function.table(tabled->between, layer.output()));
+  }
 }
 
 int32_t Convolution::folded_bias(int64_t channel) const {

@@ -59,6 +59,9 @@ struct Convolution : ConvShape {
   Array weights;  // int8 [O, kH, kW, C / groups]; may hold -128
   std::vector<int64_t> bias;
   std::vector<Multiplier> multipliers;  // one for each output channel
+  // For a descriptor that `takes_table`: int8 [256]. In place of a code that the members above
+  // give, the kernel stores table[code + 128].
+  std::optional<Array> table;
 
   std::span<const int8_t> filter(int64_t channel) const {
     return weights.values<int8_t>().subspan(channel * depth(), depth());

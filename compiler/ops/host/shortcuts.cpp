@@ -11,6 +11,7 @@
 #include "compiler/ops/softmax.h"
 #include "compiler/ops/strided_copy.h"
 #include "compiler/ops/support/evaluate.h"
+#include "compiler/ops/tabled_layer.h"
 #include "compiler/ops/transpose.h"
 
 namespace thimble::host {
@@ -36,6 +37,26 @@ Offer recurrent_offer(const Graph& graph, const Node& node) {
   }};
 }
 
+// The shortcuts of its two operators, in a graph of their own.
+Offer tabled_offer(const Graph& graph, const Node& node) {
+  return {[&]() -> Shortcut {
+    const TabledLayer& op = *node.as<TabledLayer>();
+    const auto apart = std::make_shared<Graph>();
+    std::vector<TensorId> operands;
+    for (const TensorId id : node.inputs) {
+      operands.push_back(static_cast<TensorId>(apart->tensors.size()));
+      apart->tensors.push_back(graph[id]);
+    }
+    const TensorId between = apart->add_tensor(node.name, op.between);
+    const TensorId result = apart->add_tensor(node.name, graph[node.output()].type);
+    apart->nodes = {{node.name, op.layer, operands, {between}},
+                    {node.name, make_op(op.function), {between}, {result}}};
+    return [apart, shortcuts = std::make_shared<Shortcuts>(*apart)](Inputs inputs) {
+      return shortcuts->evaluate(apart->nodes[1], shortcuts->evaluate(apart->nodes[0], inputs));
+    };
+  }};
+}
+
 }  // namespace
 
 Offer offer_for(const Graph& graph, const Node& node) {
@@ -44,6 +65,7 @@ Offer offer_for(const Graph& graph, const Node& node) {
   if (graph.runs_in_float(node)) return {};
   if (node.as<Conv2d>()) return convolution_offer(graph, node);
   if (node.as<Linear>()) return linear_offer(graph, node);
+  if (node.as<TabledLayer>()) return tabled_offer(graph, node);
   if (node.as<BatchMatmul>()) return batch_matmul_offer(graph, node);
   if (node.as<Gru>()) return recurrent_offer<Gru>(graph, node);
   if (node.as<Lstm>()) return recurrent_offer<Lstm>(graph, node);

@@ -21,9 +21,11 @@ double portable_cycles(const Layer& layer, int64_t products, const Operations& o
          for_each_output(layer, by_type(cost::kOutput8, cost::kOutput16, cost::kFloatOutput));
 }
 
-Fields integer_finish(const TensorType& output, const std::vector<int64_t>& bias,
-                      const std::vector<Multiplier>& multipliers, CodeRange clamp) {
-  const bool wide = output.dtype == DType::Int16;
+// Of a Convolution or a Matmul.
+Fields integer_finish(const auto& product, const std::vector<int64_t>& bias,
+                      const std::vector<Multiplier>& multipliers,
+                      const std::optional<Array>& results) {
+  const bool wide = product.dtype == DType::Int16;
   std::vector<int32_t> mantissas;
   std::vector<int8_t> exponents;
   for (const Multiplier& multiplier : multipliers) {
@@ -33,7 +35,8 @@ Fields integer_finish(const TensorType& output, const std::vector<int64_t>& bias
   return {{"bias", wide ? table(bias) : table(std::vector<int32_t>(bias.begin(), bias.end()))},
           {"mantissas", table(mantissas)},
           {"exponents", table(exponents)},
-          {"output", output_stage_fields(output.zero_point(), clamp)}};
+          {"output", output_stage_fields(product.output_zero_point, product.clamp)},
+          {"table", results ? Value(*results) : null_pointer()}};
 }
 
 Fields float_finish(const Array& bias, float factor, const Clamp& clamp) {
@@ -49,7 +52,7 @@ Lowering lower_convolution(const Layer& layer) {
     finish = float_finish(to_float(*layer.constant(2)), 1, conv.activation);
   } else {
     const Convolution quantized(layer);
-    finish = integer_finish(layer.output(), quantized.bias, quantized.multipliers, quantized.clamp);
+    finish = integer_finish(quantized, quantized.bias, quantized.multipliers, quantized.table);
   }
   const std::string_view type = c_type(layer.output().dtype);
   const int64_t outputs = layer.output().elements();
@@ -134,8 +137,7 @@ Lowering lower_shared(const Layer& layer) {
                  {"output_channels", conv.output_channels},
                  {"input_zero_point", conv.input_zero_point},
                  {"weights", shared_weights(conv, nibbles)},
-                 {"finish",
-                  integer_finish(layer.output(), conv.bias, conv.multipliers, conv.clamp)}},
+                 {"finish", integer_finish(conv, conv.bias, conv.multipliers, conv.table)}},
       .rows = RowMode::Output,
       .per_image = conv.per_image,
       .rows_per_pass = 1,
@@ -152,7 +154,7 @@ Lowering lower_matmul(const Layer& layer) {
     finish = float_finish(table(std::vector<float>{0}), op.alpha, op.clamp);
   } else {
     const Matmul quantized(layer);
-    finish = integer_finish(layer.output(), {0}, {quantized.multiplier}, quantized.clamp);
+    finish = integer_finish(quantized, {0}, {quantized.multiplier}, std::nullopt);
   }
   const std::string_view type = c_type(layer.output().dtype);
   return Kernel{
@@ -181,12 +183,19 @@ KernelList portable_kernels() {
   const InstructionSet set = InstructionSet::Portable;
   const std::string any = "any shape; int8, int16 or float";
   return {
-      {"scalar.conv", {"conv2d", "transposed_conv2d", "linear"}, set, any, lower_convolution, true},
-      {"scalar.shared_conv",
-       {"conv2d", "linear"},
-       set,
-       "dense, or depthwise with a multiplier of 1; at least 4 channels; int8 or int16",
-       lower_shared},
+      {.name = "scalar.conv",
+       .ops = {"conv2d", "transposed_conv2d", "linear"},
+       .set = set,
+       .accepts = any,
+       .lower = lower_convolution,
+       .takes_float = true,
+       .takes_table = true},
+      {.name = "scalar.shared_conv",
+       .ops = {"conv2d", "linear"},
+       .set = set,
+       .accepts = "dense, or depthwise with a multiplier of 1; at least 4 channels; int8 or int16",
+       .lower = lower_shared,
+       .takes_table = true},
       {"scalar.batch_matmul", {"batch_matmul"}, set, any, lower_matmul, true}};
 }
 
