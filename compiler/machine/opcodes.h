@@ -154,7 +154,8 @@ inline constexpr Form<TypeIn, QOut, QIn> vabs{{"vabs", Work::VectorInteger, kHel
 inline constexpr Form<TypeIn, QInOut, In> vrshl_by{{"vrshl", Work::VectorShift, kHelium}};
 inline constexpr Form<TypeIn, QInOut, QIn, In> vmla{{"vmla", Work::VectorMultiply, kHelium}},
     vmlas{{"vmlas", Work::VectorMultiply, kHelium}},
-    vqdmlah{{"vqdmlah", Work::VectorMultiply, kHelium}};
+    vqdmlah{{"vqdmlah", Work::VectorMultiply, kHelium}},
+    vqrdmlash{{"vqrdmlash", Work::VectorMultiply, kHelium}};
 inline constexpr Form<TypeIn, QInOut, QIn> vqmovnb{{"vqmovnb", Work::VectorNarrow, kHelium}},
     vqmovnt{{"vqmovnt", Work::VectorNarrow, kHelium}},
     vqmovunb{{"vqmovunb", Work::VectorNarrow, kHelium}},
