@@ -90,6 +90,7 @@ inline constexpr Form<Out, Out, In, In> smull{{"smull", Work::MultiplyLong}},
 inline constexpr Form<SumInOut, SumInOut, In, In> smlal{{"smlal", Work::MultiplyLong}},
     umlal{{"umlal", Work::MultiplyLong}}, smlald{{"smlald", Work::MultiplyLong, kDsp}},
     smlalbb{{"smlalbb", Work::MultiplyLong, kDsp}};
+inline constexpr Form<Out, In, In> udiv{{"udiv", Work::Divide}};
 
 inline constexpr Form<Out, MemIn> ldr{{"ldr", Work::Load, 0, 0, 4}},
     ldrh{{"ldrh", Work::Load, 0, 0, 2}}, ldrb{{"ldrb", Work::Load, 0, 0, 1}},
@@ -128,6 +129,7 @@ inline constexpr Form<TypeIn, QOut, QIn, QAny> vadd{{"vadd", Work::VectorInteger
     vmulh{{"vmulh", Work::VectorMultiply, kHelium}},
     vrmulh{{"vrmulh", Work::VectorMultiply, kHelium}},
     vmullb{{"vmullb", Work::VectorMultiply, kHelium}},
+    vmullt{{"vmullt", Work::VectorMultiply, kHelium}},
     vqdmulh{{"vqdmulh", Work::VectorMultiply, kHelium}},
     vqrdmulh{{"vqrdmulh", Work::VectorMultiply, kHelium}};
 inline constexpr Form<TypeIn, QOut, QIn, QIn> vabd{{"vabd", Work::VectorInteger, kHelium}},
