@@ -17,9 +17,11 @@ struct WindowRow {
   int32_t step_mask;
 };
 
-using DepthwiseRow = void(const int8_t* weights, void* output, const WindowRow* rows);
+using DepthwiseRow = void(const int8_t* weights, void* output, const WindowRow* rows,
+                          const int8_t* lookup);
 
 struct Depthwise {
+  Table lookup;  // that the outputs go through, if any
   Table weights;
   int32_t input_height;
   int32_t size;
@@ -36,6 +38,8 @@ struct Depthwise {
 // The rest of the scratch holds a WindowRow for each row of the window, then the padding.
 inline void depthwise(const Depthwise& p, const void* input, void* output, void* scratch,
                       Rows rows) {
+  const int8_t* lookup = p.lookup.open(scratch);
+  scratch = p.lookup.rest_of(scratch);
   const int8_t* weights = p.weights.open(scratch);
   auto* window = static_cast<WindowRow*>(p.weights.rest_of(scratch));
   void* padding = window + p.size;
@@ -53,12 +57,13 @@ inline void depthwise(const Depthwise& p, const void* input, void* output, void*
       filled = true;
       window[k] = {padding, 0};
     }
-    p.row(weights, to, window);
+    p.row(weights, to, window, lookup);
   }
 }
 
 // An image of one column, taken as one row, so that the pixels of a group are rows of the tensor.
 struct Depthwise1d {
+  Table lookup;  // that the outputs go through, if any
   Table weights;
   int32_t input_length;
   int32_t span;
@@ -93,6 +98,8 @@ inline const void* pad_pixels(const Depthwise1d& p, const int8_t* input, int32_t
 inline void depthwise1d(const Depthwise1d& p, const void* input, void* output, void* scratch,
                         Rows rows) {
   const int32_t first = max<int32_t>(rows.begin * p.stride - p.pad, 0);
+  const int8_t* lookup = p.lookup.open(scratch);
+  scratch = p.lookup.rest_of(scratch);
   const int8_t* weights = p.weights.open(scratch);
   const auto* from = static_cast<const int8_t*>(input);
   auto* to = static_cast<int8_t*>(output);
@@ -105,7 +112,7 @@ inline void depthwise1d(const Depthwise1d& p, const void* input, void* output, v
         inside ? from + (begin - first) * p.input_pixel_bytes
                : pad_pixels(p, from, first, {begin, end}, p.weights.rest_of(scratch)),
         -1};
-    (pixels == 1 ? p.single : p.group)(weights, to, &window);
+    (pixels == 1 ? p.single : p.group)(weights, to, &window, lookup);
     row += pixels;
     to += pixels * p.output_pixel_bytes;
   }

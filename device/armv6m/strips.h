@@ -21,7 +21,7 @@ struct WindowRows {
 
 // `rows` is null unless the routine was written to leave any out.
 using Multiply = void(const int8_t* weights, const void* tile, void* output, int32_t pixels,
-                      int32_t channels, const WindowRows* rows);
+                      int32_t channels, const WindowRows* rows, const int8_t* lookup);
 
 struct PointwiseConv {
   int32_t row_pixels;
@@ -44,7 +44,7 @@ inline void pointwise_conv(const PointwiseConv& p, const T* input, T* output, vo
       p.gather(input + done * p.input_channels, walk.tile(), pixels);
       T* const to = output + done * p.output_channels;
       walk.turn(0, [&](const int8_t* weights, int32_t first, int32_t channels) {
-        p.multiply(weights, walk.tile(), to + first, pixels, channels, nullptr);
+        p.multiply(weights, walk.tile(), to + first, pixels, channels, nullptr, walk.lookup());
       });
     }
   } while (walk.next_round());
@@ -110,7 +110,7 @@ inline void convolve_strip(const StripConv<Tile>& p, ChunkWalk& walk, const T* i
                 for (int32_t i = 0; i < height; ++i) {
                   p.multiply(weights, walk.tile() + i * p.row_tile_bytes,
                              output + first + i * p.output_width * p.output_step, strip.pixels,
-                             channels, p.window_at(strip.y + i));
+                             channels, p.window_at(strip.y + i), walk.lookup());
                 }
               });
   }

@@ -24,8 +24,9 @@ struct Table {
   void* rest_of(void* scratch) const { return static_cast<int8_t*>(scratch) + bytes; }
 };
 
-// Output channels in chunks that each fit a cache, or else the start of the scratch.
+// Output channels in chunks that each fit a cache, or else the scratch.
 struct Chunks {
+  Table lookup;  // that the outputs go through, if any
   const int8_t* table;
   Stage* stage;  // null if they are read in place
   int32_t staging_bytes;
@@ -42,8 +43,11 @@ struct Chunks {
 class ChunkWalk {
  public:
   ChunkWalk(const Chunks& chunks, void* scratch)
-      : chunks_(chunks), scratch_(static_cast<int8_t*>(scratch)) {}
+      : chunks_(chunks),
+        lookup_(chunks.lookup.open(scratch)),
+        scratch_(static_cast<int8_t*>(chunks.lookup.rest_of(scratch))) {}
 
+  const int8_t* lookup() const { return lookup_; }
   int8_t* tile() const { return scratch_ + chunks_.staging_bytes; }
 
   // Calls use(weights, first channel, channels) for each chunk of this round, of the table from
@@ -71,6 +75,7 @@ class ChunkWalk {
 
  private:
   const Chunks& chunks_;
+  const int8_t* lookup_;
   int8_t* scratch_;
   const int8_t* staged_ = nullptr;
   int32_t first_ = 0;

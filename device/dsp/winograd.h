@@ -12,7 +12,7 @@ namespace dsp {
 
 using Spread = void(const int8_t* patch, int32_t row_bytes, void* tile);
 using MultiplyPatches = void(const int8_t* weights, const void* tile, int8_t* output,
-                             int32_t groups, int32_t channels);
+                             int32_t groups, int32_t channels, const int8_t* lookup);
 
 struct Winograd {
   int32_t input_height;
@@ -87,7 +87,7 @@ inline void winograd(const Winograd& p, const int8_t* input, int8_t* output, voi
       group += p.group_bytes;
     }
     walk.turn(0, [&](const int8_t* weights, int32_t channel, int32_t channels) {
-      p.multiply(weights, tile, output + channel, groups, channels);
+      p.multiply(weights, tile, output + channel, groups, channels, walk.lookup());
     });
   }
 }

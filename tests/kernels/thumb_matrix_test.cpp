@@ -6,7 +6,9 @@
 #include <cmath>
 
 #include "compiler/lower/matrix/dsp/line_fit.h"
+#include "compiler/lower/matrix/thumb/family.h"
 #include "compiler/ops/batch_matmul.h"
+#include "compiler/ops/linear.h"
 #include "tests/support/kernel_harness.h"
 
 namespace thimble::testing {
@@ -295,6 +297,58 @@ TEST(DspMatrix, Winograd) {
   check_kernels(
       "cortex-m7", winograd_layers(),
       {.prefix = "dsp.winograd", .simulator = {.compiler = "clang"}, .spare_scratch = spare});
+}
+
+// Sums that come within 2% of both ends of their fields, in every combination of neighbours.
+TestLayer full_fields_layer(Clamp clamp) {
+  constexpr int64_t kPixels = 17, kDepth = 63, kChannels = 7;
+  const auto extremes = [](int64_t lines, int64_t period) {
+    Array array({DType::Int8, {lines, kDepth}, Quantization::per_tensor(0.01F)});
+    for (int64_t i = 0; i < lines * kDepth; ++i)
+      array.mutable_values<int8_t>()[i] = i / kDepth % period < 2 ? INT8_MIN : INT8_MAX;
+    return array;
+  };
+  Linear op;
+  op.clamp = clamp;
+  const Array bias({DType::Int32, {kChannels}, Quantization::per_tensor(0.01F * 0.01F)});
+  return make_layer(make_op(op),
+                    {{extremes(kPixels, 4)}, {extremes(kChannels, 5), true}, {bias, true}});
+}
+
+ThumbLayers triple_layers() {
+  Random random(40);
+  ThumbLayers layers;
+  for (int i = 0; i < 60; ++i) {
+    const bool column = i % 4 == 0;
+    const Shape input{random.pick({1, 1, 1, 2}), column ? random.integer(30, 50) : 9,
+                      column ? 1 : random.integer(6, 13), random.pick({1, 2, 3, 5, 8})};
+    const auto axis = [&](int64_t dilation) {
+      return WindowAxis{random.integer(1, 3), random.integer(1, 2), dilation, random.integer(0, 3),
+                        random.integer(0, 3)};
+    };
+    const Window window{axis(column ? 1 : random.integer(1, 2)), column ? WindowAxis{} : axis(1)};
+    layers.push_back(varied_thumb_conv(random, {input, random.integer(1, 19), window}, false));
+  }
+  for (const int64_t depth : {1, 15, 16, 31, 48, 67, 90}) {
+    for (const Shape& input : {Shape{1, 12 + depth % 5, 1, depth}, Shape{1, 8, 9, depth}})
+      layers.push_back(varied_thumb_conv(random, {input, random.integer(1, 23)}, false));
+  }
+  // Some of the varied constants give larger sums.
+  std::erase_if(layers, [target = find_target("cortex-m4")](const TestLayer& each) {
+    return std::holds_alternative<Refusal>(
+        dsp::lower_triples({each.graph, each.graph.nodes[0], target, 2'000, {}, true}));
+  });
+  EXPECT_GT(layers.size(), 40);
+  for (const Clamp clamp : {Clamp{}, Clamp{0}}) layers.push_back(full_fields_layer(clamp));
+  return layers;
+}
+
+TEST(DspMatrix, Triples) {
+  const std::vector<int64_t> spare = {2'000, 30'000};
+  check_kernels("cortex-m4", triple_layers(), {.prefix = "dsp.triples", .spare_scratch = spare});
+  check_kernels(
+      "cortex-m7", triple_layers(),
+      {.prefix = "dsp.triples", .simulator = {.compiler = "clang"}, .spare_scratch = spare});
 }
 
 // These cores get their instructions in another order.

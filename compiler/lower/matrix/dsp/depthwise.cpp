@@ -102,9 +102,10 @@ class DepthwiseWriter {
   std::optional<Routine> write(const Target& target, const RowPattern& pattern) const {
     Code code(target, "r0 weights, r1 output; on the stack, how far each window row is from r1",
               Aliasing::None);
-    const Frame frame{code.slot(), code.slot(), code.slot(), code.slot(),
-                      code.slot(2 * conv_.window.y.size)};
+    const Frame frame{code.slot(), code.slot(), code.slot(),
+                      code.slot(), code.slot(), code.slot(2 * conv_.window.y.size)};
     const bool moves = pattern[0].lead_in != 0 || pattern[0].advance;
+    if (conv_.table) code << str(r3, frame.lookup);
     const Reg stop = code.fresh();
     code.add(stop, r0, conv_.output_channels * channel_bytes());
     code << str(r0, frame.stream) << str(stop, frame.stream_stop);
@@ -130,7 +131,7 @@ class DepthwiseWriter {
   // Each row has its distance from r1 and its step mask. With a depth multiplier it has its address
   // instead, and `channel` counts input channels in fixed point.
   struct Frame {
-    Mem stream, stream_stop, repeats, channel, rows;
+    Mem stream, stream_stop, repeats, channel, lookup, rows;
   };
 
   struct Part {
@@ -284,14 +285,12 @@ class DepthwiseWriter {
       if (!held.sums[pixel])
         code << mov(held.sums[pixel] = code.fresh(), bias(code, held, stretch, pixel));
     }
-    const Rescale::Constants constants = rescale_.load(code, r0, constants_offset(), 0, 1, {});
+    for (const Reg sum : held.sums) rescale_.align(code, sum, 0);
+    rescale_.finish(code, held.sums, rescale_.load(code, r0, constants_offset(), 0, 1, {}));
+    rescale_.look_up(code, held.sums, frame.lookup);
     LongBuffer output(code, r1);
-    for (int64_t pixel = 0; pixel < stretch.pixels(); ++pixel) {
-      const Reg sum = held.sums[pixel];
-      rescale_.align(code, sum, 0);
-      rescale_.finish(code, sum, constants);
-      code << store_sized(bytes)(sum, output[pixel * conv_.output_channels * bytes]);
-    }
+    for (int64_t pixel = 0; pixel < stretch.pixels(); ++pixel)
+      code << store_sized(bytes)(held.sums[pixel], output[pixel * conv_.output_channels * bytes]);
     code.add(r0, channel_bytes());
     code.add(r1, bytes);
     code << cmp(r0, code.load(frame.stream_stop));

@@ -62,6 +62,8 @@ std::optional<FittedLine> fit_line(const thumb::Filters& layer, const thumb::Fil
     return std::nullopt;
   }
   const std::vector<Wide> steps = step_sums(layer, factor);
+  const int64_t reach = filter.sums.bound() << format.scale;
+  const int64_t lift = format.field_bits == 0 ? 0 : -(filter.sums.least << format.scale);
   for (const int64_t nudge : {0, 1, -1, 2}) {
     const int64_t multiplier = (factor.mantissa >> dropped) + nudge;
     if (multiplier < 1 || multiplier > INT32_MAX) continue;
@@ -79,9 +81,12 @@ std::optional<FittedLine> fit_line(const thumb::Filters& layer, const thumb::Fil
       }
     }
     if (low > high) continue;
-    if (auto line = split_intercept(multiplier, low, high, filter.sums.bound() << format.scale)) {
-      return line;
-    }
+    auto line = split_intercept(multiplier, low - Wide{lift} * multiplier,
+                                high - Wide{lift} * multiplier, reach + std::abs(lift));
+    if (!line) continue;
+    line->offset += static_cast<int32_t>(lift);
+    const int64_t most = (filter.sums.most << format.scale) + line->offset;
+    if (format.field_bits == 0 || most >> format.field_bits == 0) return line;
   }
   return std::nullopt;
 }

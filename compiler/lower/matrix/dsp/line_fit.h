@@ -25,6 +25,7 @@ struct LineFormat {
   int scale = 0;
   int shift = 0;
   int32_t origin = 0;
+  int field_bits = 0;  // if x must be an unsigned number of so many
 };
 
 // The least sum that gives each code above the lowest.

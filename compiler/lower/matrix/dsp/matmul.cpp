@@ -190,7 +190,7 @@ class LinesWriter {
         finish_wide(sums[2 * i], value);
       } else {
         rescale_->align(code_, value, 0);
-        rescale_->finish(code_, value, constants);
+        rescale_->finish(code_, {&value, 1}, constants);
       }
       code_ << store_sized(bytes_)(value,
                                    outputs[i / shape_.tiled_lines * shape_.output_streamed_step +

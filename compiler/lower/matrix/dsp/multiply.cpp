@@ -119,7 +119,8 @@ class MultiplyWriter {
   }
 
  private:
-  static inline const Mem kChannels = Code::argument(4), kRows = Code::argument(5);
+  static inline const Mem kChannels = Code::argument(4), kRows = Code::argument(5),
+                          kLookup = Code::argument(6);
 
   bool takes_chunks() const { return shape_.channels >= 2 * block_; }
   int64_t biases() const { return shape_.rows ? shape_.rows->biases() : 1; }
@@ -365,14 +366,18 @@ class MultiplyWriter {
         rescale_.align(code_, sums[i], c);
       }
     }
-    const Reg output = code_.load(output_);
     Rescale::Constants constants;
     for (int64_t c = 0; c < channels; ++c) {
+      std::vector<Reg> own;
+      for (int64_t i = c; i < std::ssize(sums); i += channels) own.push_back(sums[i]);
       constants = rescale_.load(code_, r0, offset, c, channels, constants);
-      for (int64_t i = c; i < std::ssize(sums); i += channels) {
-        rescale_.finish(code_, sums[i], constants);
-        code_ << store_sized(bytes)(sums[i], output[i / channels * shape_.output_step + c * bytes]);
-      }
+      rescale_.finish(code_, own, constants);
+    }
+    rescale_.look_up(code_, sums, kLookup);
+    const Reg output = code_.load(output_);
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      code_ << store_sized(bytes)(sums[i],
+                                  output[i / channels * shape_.output_step + i % channels * bytes]);
     }
     code_.add(output, channels * bytes);
     code_ << str(output, output_);

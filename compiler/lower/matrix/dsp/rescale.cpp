@@ -1,7 +1,6 @@
 #include "compiler/lower/matrix/dsp/rescale.h"
 
 #include <algorithm>
-#include <span>
 
 #include "compiler/lower/matrix/dsp/line_fit.h"
 
@@ -31,15 +30,18 @@ void saturate(Code& code, Reg value, int shift, DType dtype, CodeRange clamp) {
   }
 }
 
-Rescale::Rescale(const thumb::Filters& filters, Form form)
+Rescale::Rescale(const thumb::Filters& filters, Form form, int field_bits)
     : form_(form),
       dtype_(filters.dtype),
       zero_point_(filters.zero_point),
       clamp_(filters.clamp),
-      per_tensor_(filters.per_tensor()) {}
+      per_tensor_(filters.per_tensor()),
+      looks_up_(filters.lookup),
+      field_bits_(field_bits),
+      lift_((1 << field_bits) / 2) {}
 
-std::optional<Rescale> Rescale::plan(const thumb::Filters& filters,
-                                     const std::vector<int>& scales) {
+std::optional<Rescale> Rescale::plan(const thumb::Filters& filters, const std::vector<int>& scales,
+                                     int field_bits) {
   const bool wide = filters.dtype == DType::Int16;
   int highest_exponent = -31;
   for (const Filter& filter : filters.channels) {
@@ -47,11 +49,13 @@ std::optional<Rescale> Rescale::plan(const thumb::Filters& filters,
   }
   std::optional<Rescale> rescale;
   const auto attempt = [&](Form form, const auto& add) {
-    rescale = Rescale(filters, form);
-    rescale->fixed_shifts_ = rescale->per_tensor_ && form != Form::Literal;
+    rescale = Rescale(filters, form, field_bits);
     for (size_t c = 0; c < filters.channels.size(); ++c) {
       if (!add(filters.channels[c], scales[c % scales.size()])) return false;
     }
+    rescale->fixed_shifts_ |= std::ranges::all_of(rescale->channels_, [&](const Channel& channel) {
+      return channel.shift == rescale->channels_[0].shift;
+    });
     return true;
   };
   const auto shifted = [&](Form form, int scale) {
@@ -83,9 +87,10 @@ std::optional<Rescale> Rescale::plan(const thumb::Filters& filters,
 bool Rescale::add_fitted(const thumb::Filters& filters, const Filter& filter, int given,
                          int shift) {
   if (shift < 0 || shift > 31) return false;
-  const auto line = fit_line(filters, filter, {given, shift, origin()});
+  const auto line = fit_line(filters, filter, {given, shift, origin(), field_bits_});
   if (!line) return false;
   fixed_shifts_ = true;
+  lift_ = 0;
   channels_.push_back({(static_cast<uint32_t>(filter.bias) << given) + line->offset, 0,
                        line->multiplier, line->addend, shift});
   return true;
@@ -94,7 +99,8 @@ bool Rescale::add_fitted(const thumb::Filters& filters, const Filter& filter, in
 bool Rescale::add_shifted(const Filter& filter, int given, int scale) {
   if (filter.constant) {
     // Half a step above the code, so that the signed form's decrement changes nothing.
-    channels_.push_back({0, scale - given, 0, 2 * (*filter.constant - origin()) + 1, 1});
+    channels_.push_back(
+        {static_cast<uint32_t>(lift_), scale - given, 0, 2 * (*filter.constant - origin()) + 1, 1});
     return true;
   }
   const Multiplier& factor = filter.multiplier;
@@ -106,7 +112,7 @@ bool Rescale::add_shifted(const Filter& filter, int given, int scale) {
   // The first rounding. In the signed form `smmlar` does it.
   if (!wide && form_ == Form::Floor && factor.exponent < 0) addend += int64_t{1} << (scale - 2);
   if (std::abs(addend) + (filter.sums.bound() << scale) / 2 + 2 > INT32_MAX) return false;
-  channels_.push_back({static_cast<uint32_t>(filter.bias) << given, scale - given,
+  channels_.push_back({(static_cast<uint32_t>(filter.bias) << given) + lift_, scale - given,
                        wide ? factor.short_mantissa() << 16 : factor.mantissa,
                        static_cast<int32_t>(addend), shift});
   return true;
@@ -117,7 +123,7 @@ bool Rescale::add_shifted(const Filter& filter, int given, int scale) {
 void Rescale::add_literal(const Filter& filter, int given) {
   const Multiplier factor = filter.constant ? Multiplier::from(1) : filter.multiplier;
   const int32_t bias = filter.constant ? *filter.constant - zero_point_ : filter.bias;
-  channels_.push_back({static_cast<uint32_t>(bias) << given, -given, factor.mantissa,
+  channels_.push_back({(static_cast<uint32_t>(bias) << given) + lift_, -given, factor.mantissa,
                        factor.exponent < 0 ? INT32_MIN : factor.exponent,
                        std::max(-factor.exponent, 0)});
 }
@@ -143,11 +149,10 @@ Rescale::Constants Rescale::load(Code& code, Reg stream, int64_t offset, int64_t
   if (per_tensor_) {
     if (previous.multiplier) return previous;
     const Channel& all = channels_[0];
-    return {code.constant(all.multiplier), code.constant(all.addend),
-            fixed_shifts_ ? Reg{} : code.constant(all.shift), all.shift};
+    return {code.constant(all.multiplier), code.constant(all.addend), {}, all.shift};
   }
   return {code.load(stream[offset + 8 * index]), code.load(stream[offset + 8 * index + 4]),
-          fixed_shifts_ ? Reg{} : code.load(stream[offset + 8 * count + index], ldrb),
+          fixed_shifts_ ? std::nullopt : std::optional(stream[offset + 8 * count + index]),
           channels_[index].shift};
 }
 
@@ -156,25 +161,53 @@ void Rescale::align(Code& code, Reg sum, int64_t index) const {
   if (left != 0) code << (left > 0 ? lsl : asr)(sum, sum, std::abs(left));
 }
 
-void Rescale::finish(Code& code, Reg sum, const Constants& constants) const {
-  const auto& [multiplier, addend, shift, fixed_shift] = constants;
+void Rescale::align_fields(Code& code, std::span<const Reg> sums, Reg minus_field) const {
+  if (lift_ == 0) return;
+  const int left = channels_[0].left;
+  const Reg minus = left == 1 ? minus_field : code.constant(-(int64_t{lift_} << left));
+  for (const Reg sum : sums) code << add(sum, minus, sum.lsl(left));
+}
+
+void Rescale::write_literal(Code& code, Reg sum, const Constants& constants, Reg shift) const {
   const Reg spare = code.fresh();
-  if (form_ == Form::Literal) {
-    code << lsl(sum, sum, addend) << smull(spare, sum, sum, multiplier)
-         << adds(spare, spare, 0x40000000) << adc(sum, sum, 0) << cmn(spare, spare)
-         << adc(sum, sum, sum) << and_(spare, sum, addend) << sub(sum, sum, spare.lsr(31));
-    // A shift of zero leaves the carry as it is.
-    code << cmn(sum, 0) << asrs(sum, sum, shift) << adc(sum, sum, 0) << ssat(sum, 16, sum);
-    code.add(sum, zero_point_ - origin());
-    return saturate(code, sum, 0, dtype_, clamp_);
+  code << lsl(sum, sum, constants.addend) << smull(spare, sum, sum, constants.multiplier)
+       << adds(spare, spare, 0x40000000) << adc(sum, sum, 0) << cmn(spare, spare)
+       << adc(sum, sum, sum) << and_(spare, sum, constants.addend) << sub(sum, sum, spare.lsr(31));
+  // A shift of zero leaves the carry as it is.
+  code << cmn(sum, 0) << asrs(sum, sum, shift) << adc(sum, sum, 0) << ssat(sum, 16, sum);
+  code.add(sum, zero_point_ - origin());
+}
+
+void Rescale::finish(Code& code, std::span<const Reg> sums, const Constants& constants) const {
+  for (const Reg sum : sums) {
+    if (form_ == Form::Floor) code << smmla(sum, sum, constants.multiplier, constants.addend);
+    if (form_ != Form::Signed) continue;
+    const Reg addend = code.fresh();
+    code << add(addend, constants.addend, sum.asr(31))
+         << smmlar(sum, sum, constants.multiplier, addend);
   }
-  if (form_ == Form::Signed) {
-    code << add(spare, addend, sum.asr(31)) << smmlar(sum, sum, multiplier, spare);
-  } else {
-    code << smmla(sum, sum, multiplier, addend);
+  const Reg shift = constants.shift          ? code.load(*constants.shift, ldrb)
+                    : form_ == Form::Literal ? code.constant(constants.fixed_shift)
+                                             : Reg{};
+  const int last_shift = shift ? 0 : constants.fixed_shift;
+  for (const Reg sum : sums) {
+    if (form_ == Form::Literal) {
+      write_literal(code, sum, constants, shift);
+    } else if (shift) {
+      code << asr(sum, sum, shift);
+    }
+    if (looks_up_) {
+      code << usat(sum, 8, sum.asr(last_shift));
+    } else {
+      saturate(code, sum, last_shift, dtype_, clamp_);
+    }
   }
-  if (!fixed_shifts_) code << asr(sum, sum, shift);
-  saturate(code, sum, fixed_shifts_ ? fixed_shift : 0, dtype_, clamp_);
+}
+
+void Rescale::look_up(Code& code, std::span<const Reg> sums, const Mem& table) const {
+  if (!looks_up_) return;
+  const Reg codes = code.load(table);
+  for (const Reg sum : sums) code << ldrb(sum, codes[sum]);
 }
 
 }  // namespace thimble::dsp

@@ -8,6 +8,7 @@
 // line_fit.h goes further, and does without the scaling and without a shift for each channel.
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "compiler/lower/matrix/dsp/buffer.h"
@@ -22,15 +23,18 @@ void saturate(Code& code, Reg value, int shift, DType dtype, CodeRange clamp);
 
 class Rescale {
  public:
-  // The registers that hold one channel's constants.
+  // One channel's.
   struct Constants {
-    Reg multiplier, addend, shift;
-    int fixed_shift = 0;  // if `shift` is empty
+    Reg multiplier, addend;
+    std::optional<Mem> shift;  // loaded only when those two are done with
+    int fixed_shift = 0;
   };
 
-  // The kernel's sums come multiplied by 2^scales[channel % scales.size()]. Only 16-bit layers
-  // whose sums may not fit 32 bits have no plan.
-  static std::optional<Rescale> plan(const thumb::Filters& filters, const std::vector<int>& scales);
+  // The kernel's sums come multiplied by 2^scales[channel % scales.size()]. With `field_bits`,
+  // which they must fit, their biases raise them to unsigned numbers of that size. Only 16-bit
+  // layers whose sums may not fit 32 bits have no plan.
+  static std::optional<Rescale> plan(const thumb::Filters& filters, const std::vector<int>& scales,
+                                     int field_bits = 0);
 
   // What the channel's sum starts from, at the kernel's scale.
   uint32_t bias(int64_t channel) const { return channels_[channel].bias; }
@@ -47,8 +51,13 @@ class Rescale {
 
   // Brings the sum of channel `index` of a block to the scale that finish() expects.
   void align(Code& code, Reg sum, int64_t index) const;
-  // Turns `sum` into the output code, in place.
-  void finish(Code& code, Reg sum, const Constants& constants) const;
+  // The same for sums that were planned with `field_bits`. `minus_field` holds -2^field_bits.
+  void align_fields(Code& code, std::span<const Reg> sums, Reg minus_field) const;
+  // Turns sums of one channel into output codes, in place; or into indices, if the layer has a
+  // table.
+  void finish(Code& code, std::span<const Reg> sums, const Constants& constants) const;
+  // Turns those into codes, by the table whose address is at `table`.
+  void look_up(Code& code, std::span<const Reg> sums, const Mem& table) const;
 
  private:
   enum class Form : uint8_t {
@@ -65,19 +74,23 @@ class Rescale {
     int shift = 0;
   };
 
-  Rescale(const thumb::Filters& filters, Form form);
+  Rescale(const thumb::Filters& filters, Form form, int field_bits);
 
   // Each appends a channel whose sum comes at `given`; the first two fail if a constant overflows.
   bool add_fitted(const thumb::Filters& filters, const thumb::Filter& filter, int given, int shift);
   bool add_shifted(const thumb::Filter& filter, int given, int scale);
   void add_literal(const thumb::Filter& filter, int given);
-  int32_t origin() const { return clamp_origin(dtype_, clamp_); }
+  int32_t origin() const { return looks_up_ ? INT8_MIN : clamp_origin(dtype_, clamp_); }
+  void write_literal(Code& code, Reg sum, const Constants& constants, Reg shift) const;
 
   Form form_;
   DType dtype_;
   int32_t zero_point_;
   CodeRange clamp_;
   bool per_tensor_;
+  bool looks_up_;
+  int field_bits_;
+  int32_t lift_;  // of each sum, which align_fields() takes off again
   // Each place in a block has one shift, which `ssat` then does for free.
   bool fixed_shifts_ = false;
   std::vector<Channel> channels_;

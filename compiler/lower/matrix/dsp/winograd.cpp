@@ -61,7 +61,8 @@ Lowering lower_winograd(const Layer& layer) {
         patch_bytes + shape.group_bytes() + shape.places() * shape.place_bytes() >
             layer.scratch_budget)
       return std::nullopt;
-    const thumb::BlockedWeights weights = pack_winograd(target, shape, filters, rescale);
+    thumb::BlockedWeights weights = pack_winograd(target, shape, filters, rescale);
+    weights.lookup = thumb::lookup_table(conv);
     const Routine spread = write_spread(target, shape);
     const Routine multiply = write_patch_products(target, shape, rescale, all_cached);
     const double spreading =

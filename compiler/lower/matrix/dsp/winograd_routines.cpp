@@ -255,14 +255,14 @@ class PatchProductsWriter {
     });
     const Line last = across(3);
     each_column([&](int64_t x) { code_ << sub(lower[x], lower[x], last[x].lsl(1)); });
-    const Rescale::Constants factors = rescale_.load(code_, r0, constants + 4, 0, 1, {});
-    for (const auto& [line, row] : {std::pair(lower, r4), std::pair(upper, r3)}) {
-      for (int64_t x = 0; x < shape_.columns(); ++x) {
-        rescale_.align(code_, line[x], 0);
-        rescale_.finish(code_, line[x], factors);
-        code_ << strb(line[x], row[x * shape_.outputs + c]);
-      }
-    }
+    std::vector<Reg> sums;
+    for (const Line& line : {lower, upper})
+      each_column([&](int64_t x) { sums.push_back(line[x]); });
+    for (const Reg sum : sums) rescale_.align(code_, sum, 0);
+    rescale_.finish(code_, sums, rescale_.load(code_, r0, constants + 4, 0, 1, {}));
+    rescale_.look_up(code_, sums, Code::argument(5));
+    for (const auto& [line, row] : {std::pair(lower, r4), std::pair(upper, r3)})
+      each_column([&](int64_t x) { code_ << strb(line[x], row[x * shape_.outputs + c]); });
   }
 
   const WinogradShape& shape_;

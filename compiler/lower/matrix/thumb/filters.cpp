@@ -50,7 +50,7 @@ bool Filters::have_four_bits() const {
 }
 
 Filters filters_of(const Convolution& conv) {
-  Filters filters{conv.dtype, conv.output_zero_point, conv.clamp, {}};
+  Filters filters{conv.dtype, conv.output_zero_point, conv.clamp, {}, conv.table.has_value()};
   for (int64_t channel = 0; channel < conv.output_channels; ++channel) {
     filters.channels.push_back(filter_of(conv, channel));
   }
@@ -61,6 +61,16 @@ Filters filters_of(const Convolution& conv) {
     }
   }
   return filters;
+}
+
+std::optional<Array> lookup_table(const Convolution& conv) {
+  if (!conv.table) return std::nullopt;
+  std::vector<int8_t> codes;
+  for (int32_t code = INT8_MIN; code <= INT8_MAX; ++code) {
+    const int32_t kept = std::clamp(code, conv.clamp.lowest, conv.clamp.highest);
+    codes.push_back(conv.table->values<int8_t>()[kept - INT8_MIN]);
+  }
+  return table(codes);
 }
 
 }  // namespace thimble::thumb

@@ -24,6 +24,7 @@ struct Filters {
   int32_t zero_point = 0;  // of the output
   CodeRange clamp;
   std::vector<Filter> channels;
+  bool lookup = false;  // the codes go through lookup_table()
 
   // All channels share a multiplier, which then belongs in the code and not beside the weights.
   bool per_tensor() const;
@@ -34,6 +35,9 @@ struct Filters {
 };
 
 Filters filters_of(const Convolution& conv);
+
+// The layer's table, if it has one, with the clamp in it.
+std::optional<Array> lookup_table(const Convolution& conv);
 
 // Four bytes of padding. 16-bit tensors have no zero point.
 inline int32_t padding_word(const Convolution& conv) {

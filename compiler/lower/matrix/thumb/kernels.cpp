@@ -17,7 +17,8 @@ KernelList thumb_kernels() {
                       .set = is_dsp ? InstructionSet::Dsp : InstructionSet::Armv6M,
                       .accepts = std::move(accepts),
                       .lower = [=](const Layer& layer) { return lower(layer, with...); },
-                      .heeds_budget = heeds_budget});
+                      .heeds_budget = heeds_budget,
+                      .takes_table = is_dsp});
     };
     const StripFamily strips =
         is_dsp ? StripFamily{"dsp/tile.h", "dsp::WideTile", dsp::write_strips, failure}
@@ -27,6 +28,9 @@ KernelList thumb_kernels() {
     const auto rows = is_dsp ? dsp::pattern_writer : armv6m::row_writer;
     add("conv", {"conv2d", "linear"}, "any shape; " + types, true, lower_conv, strips);
     if (is_dsp) {
+      add("triples", {"conv2d", "linear"},
+          "no groups or dilation along a row; int8 whose sums fit 21 bits; scratch to spare", true,
+          dsp::lower_triples);
       add("winograd", {"conv2d"},
           "3x3 or 3x1 with no stride, dilation or groups; a multiple of 4 inputs and of 2 outputs; "
           "int8; "

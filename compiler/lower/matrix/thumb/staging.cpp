@@ -46,6 +46,19 @@ Routine write_table_copy(const Target& target) {
   return code.finish("stage", "armv6m::Stage");
 }
 
+// An armv6m::Table, which is staged if there is a routine.
+Fields table_fields(const std::optional<Array>& table, const std::optional<Routine>& stage) {
+  const Expression none{"nullptr"};
+  return {{"table", table ? Value(*table) : Value(none)},
+          {"stage", stage ? Value(*stage) : Value(none)},
+          {"bytes", stage ? table->size() : 0}};
+}
+
+// From flash, each look-up would wait.
+Fields lookup_fields(const Target& target, const std::optional<Array>& lookup) {
+  return table_fields(lookup, lookup ? std::optional(write_table_copy(target)) : std::nullopt);
+}
+
 int64_t group_bytes(const BlockedWeights& weights) { return weights.table.size() / weights.groups; }
 
 int64_t whole_blocks(const BlockedWeights& weights) {
@@ -68,7 +81,9 @@ class BlockingPricer {
       : target_(target),
         flash_(target.chip.flash),
         weights_(weights),
-        stage_(weights.unpack ? *weights.unpack : write_table_copy(target)) {}
+        stage_(weights.unpack ? *weights.unpack : write_table_copy(target)),
+        lookup_bytes_(weights.lookup ? weights.lookup->size() : 0),
+        lookup_cycles_(weights.lookup ? write_table_copy(target).cycles(lookup_bytes_) : 0) {}
 
   Blocking price(const Sweep& sweep, int64_t chunk_blocks, bool staged, bool in_rounds) const {
     Blocking plan{.chunks = ceil_div(whole_blocks(weights_), chunk_blocks),
@@ -91,7 +106,7 @@ class BlockingPricer {
       while (plan.kept < plan.chunks && flash_.evicted((plan.kept + 1.0) * chunk_bytes) < 0.2)
         ++plan.kept;
     }
-    plan.scratch_bytes = plan.staging_bytes + sweep.tile_bytes;
+    plan.scratch_bytes = lookup_bytes_ + plan.staging_bytes + sweep.tile_bytes;
     // The share of the table that is read again for each further strip.
     const double fresh = in_rounds ? 0 : 1 - plan.kept / chunks;
     const double again = (sweep.strips - 1) * fresh;
@@ -104,6 +119,8 @@ class BlockingPricer {
       plan.stalls +=
           flash_.reading(bytes) * (sweep.passes - 1 - again) * flash_.evicted(chunk_bytes);
     }
+    plan.cycles += lookup_cycles_;
+    plan.cycles_per_call += lookup_cycles_;
     const int64_t turn_bytes = sweep.loop_bytes + kTurnBytes + (staged ? stage_.bytes : 0);
     const double fills = in_rounds ? strips * chunks : strips;
     plan.stalls += fills * refetch_stalls(target_, sweep.code_bytes) +
@@ -124,6 +141,8 @@ class BlockingPricer {
   const machine::Flash& flash_;
   const BlockedWeights& weights_;
   Routine stage_;
+  int64_t lookup_bytes_;
+  double lookup_cycles_;
 };
 
 // Without a named chip the flash is a guess, and the code should stay fast if it is a wrong one.
@@ -195,7 +214,8 @@ std::optional<Blocking> choose_blocking(const Layer& layer, const BlockedWeights
 }
 
 Fields chunk_fields(const Target& target, const BlockedWeights& weights, const Blocking& blocking) {
-  return {{"table", weights.table},
+  return {{"lookup", lookup_fields(target, weights.lookup)},
+          {"table", weights.table},
           {"stage", blocking.staging_bytes == 0 ? Value(Expression{"nullptr"})
                     : weights.unpack            ? Value(*weights.unpack)
                                                 : Value(write_table_copy(target))},
@@ -209,26 +229,28 @@ Fields chunk_fields(const Target& target, const BlockedWeights& weights, const B
           {"last_bytes", last_bytes(weights, blocking)}};
 }
 
-void add_table(Kernel& kernel, const Layer& layer, const Array& table, double passes) {
+void add_tables(Kernel& kernel, const Layer& layer, const Array& weights, double passes,
+                const std::optional<Array>& lookup) {
   const machine::Flash& flash = layer.target.chip.flash;
-  const int64_t bytes = table.size();
-  const double stalls = (passes - 1) * flash.evicted(bytes) * flash.reading(bytes);
   const Routine copy = write_table_copy(layer.target);
-  const int64_t scratch = kernel.scratch_bytes.value_or(0) + bytes;
-  const bool staged = layer.scratch_is_spare && scratch <= layer.scratch_budget &&
-                      weight_of_stalls(layer.target) * stalls - copy.cycles(bytes) >
-                          kWorthSpareScratch * kernel.cycles;
-  const Fields fields = {{"table", table},
-                         {"stage", staged ? Value(copy) : Value(Expression{"nullptr"})},
-                         {"bytes", staged ? bytes : 0}};
-  kernel.params.insert(kernel.params.begin(), {"weights", fields});
-  if (staged) {
-    kernel.scratch_bytes = scratch;
+  const auto stage = [&](int64_t bytes) {
+    kernel.scratch_bytes = kernel.scratch_bytes.value_or(0) + bytes;
     kernel.cycles += copy.cycles(bytes);
     kernel.cycles_per_call += copy.cycles(bytes);
-  } else {
-    kernel.stalls += stalls;
-  }
+  };
+  if (lookup) stage(lookup->size());
+  const int64_t bytes = weights.size();
+  const double stalls = (passes - 1) * flash.evicted(bytes) * flash.reading(bytes);
+  const bool staged = layer.scratch_is_spare &&
+                      kernel.scratch_bytes.value_or(0) + bytes <= layer.scratch_budget &&
+                      weight_of_stalls(layer.target) * stalls - copy.cycles(bytes) >
+                          kWorthSpareScratch * kernel.cycles;
+  if (staged) stage(bytes);
+  if (!staged) kernel.stalls += stalls;
+  kernel.params.insert(
+      kernel.params.begin(),
+      {{"lookup", lookup_fields(layer.target, lookup)},
+       {"weights", table_fields(weights, staged ? std::optional(copy) : std::nullopt)}});
 }
 
 }  // namespace thimble::thumb

@@ -20,6 +20,7 @@ struct BlockedWeights {
   // If the routine reads them in another form than flash holds, what gives that, and its size.
   std::optional<Routine> unpack;
   int64_t unpacked_block_bytes = 0;
+  std::optional<Array> lookup;  // for the outputs, which is always staged
 };
 
 // A layer in strips of some size, for one group of channels.
@@ -62,9 +63,10 @@ Fields chunk_fields(const Target& target, const BlockedWeights& weights, const B
 // They rise.
 std::vector<int64_t> even_parts(int64_t whole, int64_t unit = 1);
 
-// Gives the kernel, which goes through the table so many times, an armv6m::Table as its first
-// parameter.
-void add_table(Kernel& kernel, const Layer& layer, const Array& table, double passes);
+// Gives the kernel, which goes through its weights so many times, an armv6m::Table of them and one
+// for its outputs as its first parameters.
+void add_tables(Kernel& kernel, const Layer& layer, const Array& weights, double passes,
+                const std::optional<Array>& lookup);
 
 // The waits of each pass through a loop of so much code.
 double refetch_stalls(const Target& target, int64_t bytes);

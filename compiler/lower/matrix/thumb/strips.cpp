@@ -32,6 +32,7 @@ std::optional<StripPlan> plan_strips(const Layer& layer, const Convolution& conv
   const int64_t line = shape.line;
   std::optional<StripCode> code = family.write(layer.target, conv, shape);
   if (!code) return std::nullopt;
+  code->weights.lookup = lookup_table(conv);
   code->weights.groups = conv.groups;
   code->weights.channels = conv.output_channels / conv.groups;
   const int64_t group = code->group_pixels;
