@@ -81,6 +81,9 @@ TEST(Recurrent, KernelsMatchTheReference) {
                              random.integer(9, 120)};
     layers.push_back(recurrent_layer(random, {kind, n, 1, DType::Int8}));
   }
+  // Helium takes these columns in several bands.
+  for (const DType dtype : {DType::Int8, DType::Int16})
+    layers.push_back(recurrent_layer(random, {CellKind::Gru, {2, 1, 261, 11}, 1, dtype}));
   check_kernels("cortex-m55", layers, {.prefix = "helium."});
   check_kernels("cortex-m55", layers, {.prefix = "helium.", .simulator = {.compiler = "clang"}});
   check_kernels("cortex-m4", layers);

@@ -164,16 +164,15 @@ class RecurrentLowering : RecurrentLayer {
     return takes_bytes(from) && bytes_of(from)->zero_point() != 0;
   }
 
+  RowProducts products(const recurrent::Projection& from, std::span<const int8_t> codes) const {
+    return {codes, from.depth, takes_bytes(from) ? DType::Int8 : DType::Int16, runs_,
+            bytes_of(from) ? UINT8_MAX : -INT16_MIN};
+  }
+
   // A lanes::RescaleSums.
   Routine rescaling(const recurrent::Projection& from, int64_t rows) const {
     using enum lanes::Operation;
-    const bool bytes = bytes_of(from) != nullptr;
-    int64_t largest = 0;
-    for (int64_t at = 0, total = 0; const int8_t weight : from.weights) {
-      total = (at++ % from.depth == 0 ? 0 : total) + std::abs(weight);
-      largest = std::max(largest, total);
-    }
-    const bool saturates = largest * (bytes ? UINT8_MAX : -INT16_MIN) > INT32_MAX >> from.shift;
+    const bool saturates = products(from, from.weights).largest_sum() > INT32_MAX >> from.shift;
     const lanes::LoopShape shape{
         "RescaleSums", std::vector<lanes::Stream>(4, {DType::Int32}), 0, rows, 0, 32, rows * runs_};
     return write_loop(layer, set_, shape, [&](lanes::Lanes& code) {
@@ -200,9 +199,7 @@ class RecurrentLowering : RecurrentLayer {
       cycles_ += cycles_of(layer, runs_ * rows * from.depth, cost::kProduct8);
       return fields;
     }
-    const RowSums sums =
-        plan_row_sums({codes, from.depth, takes_bytes(from) ? DType::Int8 : DType::Int16, runs_},
-                      layer.target, set_);
+    const RowSums sums = plan_row_sums(products(from, codes), layer.target, set_);
     cycles_ += runs_ * sums.routine.cycles();
     if (set_ == InstructionSet::Armv6M) {
       cycles_ += cycles_of(layer, runs_ * from.depth, cost::kWidened);

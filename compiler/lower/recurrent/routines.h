@@ -14,7 +14,10 @@ struct RowProducts {
   int64_t depth = 0;
   // Int16, in a buffer that is padded to 16 bytes with anything. Helium takes Int8 too, unpadded.
   DType vector = DType::Int16;
-  int64_t runs = 1;  // in a run of the model
+  int64_t runs = 1;                      // in a run of the model
+  int64_t largest_element = -INT16_MIN;  // in magnitude
+
+  int64_t largest_sum() const;
 };
 
 struct RowSums {

@@ -12,35 +12,44 @@ using ColumnOfGroup = std::array<int, kRowGroup>;
 // Appends what stands for the rows from `row` on, in one column of a group.
 using PutRows = std::function<void(PackedStream&, const ColumnOfGroup&, int64_t row)>;
 
-// For each group of rows, for each chunk of columns, those of every row in the order of `columns`.
-// Rows that share bytes go `together`.
-Array interleaved(const RowProducts& p, int64_t groups, int64_t depth, const Permutation& columns,
-                  int64_t together, const PutRows& put) {
+// The columns that one pass over all the rows takes.
+struct Band {
+  int64_t begin, end;
+};
+
+// For each band, for each group of rows, for each chunk of columns, those of every row in the order
+// of `columns`. Rows that share bytes go `together`.
+Array interleaved(const RowProducts& p, int64_t groups, const std::vector<Band>& bands,
+                  const Permutation& columns, int64_t together, const PutRows& put) {
   PackedStream stream;
-  for (int64_t first = 0; first < groups * kRowGroup; first += kRowGroup) {
-    for (int64_t start = 0; start < depth; start += std::ssize(columns)) {
-      for (int64_t row = 0; row < kRowGroup; row += together) {
-        for (const int column : columns) {
-          ColumnOfGroup weights{};
-          for (int64_t i = row; i < row + together && start + column < p.depth; ++i) {
-            const int64_t at = (first + i) * p.depth + start + column;
-            if (at < std::ssize(p.weights)) weights[i] = p.weights[at];
-          }
-          put(stream, weights, row);
+  const auto put_chunk = [&](int64_t first, int64_t start) {
+    for (int64_t row = 0; row < kRowGroup; row += together) {
+      for (const int column : columns) {
+        ColumnOfGroup weights{};
+        for (int64_t i = row; i < row + together && start + column < p.depth; ++i) {
+          const int64_t at = (first + i) * p.depth + start + column;
+          if (at < std::ssize(p.weights)) weights[i] = p.weights[at];
         }
+        put(stream, weights, row);
       }
+    }
+  };
+  for (const auto [begin, end] : bands) {
+    for (int64_t first = 0; first < groups * kRowGroup; first += kRowGroup) {
+      for (int64_t start = begin; start < end; start += std::ssize(columns))
+        put_chunk(first, start);
     }
   }
   return stream.array();
 }
 
-int64_t largest_sum(const RowProducts& p) {
-  int64_t largest = 0;
-  for (int64_t at = 0, total = 0; const int8_t weight : p.weights) {
-    total = (at++ % p.depth == 0 ? 0 : total) + std::abs(weight);
-    largest = std::max(largest, total);
+// Whether 256 * odd + even fits in 16 bits, for the weights of each two rows.
+bool can_stack(const RowProducts& p) {
+  for (int64_t at = p.depth; at < std::ssize(p.weights); ++at) {
+    if (at / p.depth % 2 != 0 && p.weights[at] == INT8_MIN && p.weights[at - p.depth] < 0)
+      return false;
   }
-  return largest * -INT16_MIN;
+  return true;
 }
 
 // A byte of nibbles is 16 * (8 + odd row) + 8 + even row, and the even row multiplies by all of it.
@@ -92,109 +101,191 @@ void write_armv6m_sums(Code& code, int64_t groups, int64_t depth, bool nibbles) 
   });
 }
 
-// A chunk is four columns, and each word of weights is one row's or, of nibbles, two columns'.
-void write_dsp_sums(Code& code, int64_t groups, int64_t chunks, int64_t runs,
-                    const std::optional<dsp::NibbleWords>& nibbles) {
-  code.comment("r3 the groups left, r4 to r7 sums, r8 the excess of nibbles, lr the passes left");
-  if (nibbles) {
-    code << mov(r4, r1) << mov(r8, 0) << mov(r5, dsp::NibbleWords::kExcess);
-    code.count_down(lr, chunks, [&] {
-      code << ldrd(r6, r7, r4.then(8)) << smlad(r8, r6, r5, r8) << smlad(r8, r7, r5, r8);
-    });
-  }
+// A chunk is four columns, in so many bytes of weights. `multiply` takes the first `count` from r0
+// and r1, and may have to start the sums. `finish` stores those at the pointer that it is given.
+void write_dsp_groups(Code& code, const RowProducts& p, int64_t groups, int64_t chunk_bytes,
+                      const std::function<void(int64_t count, bool starts)>& multiply,
+                      const std::function<void(Reg)>& finish) {
+  const int64_t chunks = ceil_div(p.depth, 4);
+  const Mem sums = code.slot(), sums_end = code.slot(), vector_end = code.slot();
+  const int64_t each =
+      code.steps_per_pass(chunks - 1, p.runs * groups, 5, [&] { multiply(1, false); });
+  const int64_t passes = chunks - 1 > each ? (chunks - 1) / each : 0;
+  const auto pass = [&](int64_t count, bool starts) {
+    multiply(count, starts);
+    code.add(r0, chunk_bytes * count);
+    if (passes != 0) code.add(r1, 8 * count);
+  };
+  code << str(r2, sums);
+  code.add(r2, 4 * kRowGroup * groups);
+  code << str(r2, sums_end);
+  code.add(r2, r1, 8 * chunks);
+  code << str(r2, vector_end);
+  code.loop_while(ne, groups, [&] {
+    pass(chunks - passes * each, true);
+    if (passes != 0) {
+      code.loop_while(ne, passes, [&] {
+        pass(each, false);
+        code << cmp(r1, code.load(vector_end));
+      });
+      code.add(r1, -8 * chunks);
+    }
+    const Reg at = code.load(sums);
+    const Reg end = code.load(sums_end);
+    finish(at);
+    code << add(at, at, 4 * kRowGroup) << str(at, sums) << cmp(at, end);
+  });
+}
+
+// A word of weights is two columns of two rows. If they are stacked, each half is 256 * odd + even:
+// the odd row multiplies by the word as it is, and takes the even row's sum away at the end. That
+// saves one instruction in five, but its sum may need 64 bits.
+void write_dsp_bytes(Code& code, const RowProducts& p, int64_t groups, bool stacked) {
+  code.comment("r8 and r10 to r12 sums; r3 and lr the high words of the odd ones, if any");
+  const bool wide = stacked && p.largest_sum() > INT32_MAX >> 8;
+  const std::array evens{r8, r11}, odds{r10, r12}, highs{r3, lr};
   const auto multiply = [&](int64_t count, bool starts) {
-    for (int64_t word = 0; nibbles && word < 2 * count; ++word) {
+    for (size_t pair = 0; starts && wide && pair < 2; ++pair)
+      code << mov(odds[pair], 0) << mov(highs[pair], 0);
+    for (int64_t step = 0; step < 2 * count; ++step) {
+      const Reg inputs = code.load(r1[4 * step]);
+      const std::array words{code.load(r0[8 * step]), code.load(r0[8 * step + 4])};
+      const auto add_to = [&](Reg sum, Reg weights) {
+        return starts && step == 0 ? smuad(sum, weights, inputs) : smlad(sum, weights, inputs, sum);
+      };
+      for (size_t pair = 0; pair < 2; ++pair) {
+        const Reg word = words[pair];
+        const Reg upper = stacked ? word : code.fresh();
+        if (!stacked) code << sxtb16(upper, word.ror(8));
+        code << (wide ? smlald(odds[pair], highs[pair], word, inputs) : add_to(odds[pair], upper))
+             << sxtb16(word, word) << add_to(evens[pair], word);
+      }
+    }
+  };
+  write_dsp_groups(code, p, groups, 16, multiply, [&](Reg sums) {
+    for (int64_t pair = 0; pair < 2; ++pair) {
+      const Reg even = evens[pair], odd = odds[pair];
+      if (wide) {
+        code << lsr(odd, odd, 8) << orr(odd, odd, highs[pair].lsl(24))
+             << sub(odd, odd, even.asr(8));
+      } else if (stacked) {
+        code << sub(odd, odd, even) << asr(odd, odd, 8);
+      }
+      code << str(even, sums[8 * pair]) << str(odd, sums[8 * pair + 4]);
+    }
+  });
+}
+
+// A word of weights is two columns of four rows.
+void write_dsp_nibbles(Code& code, const RowProducts& p, int64_t groups,
+                       const dsp::NibbleWords& nibbles) {
+  code.comment("r4 to r7 sums, r8 the excess of nibbles");
+  code << mov(r4, r1) << mov(r8, 0) << mov(r5, dsp::NibbleWords::kExcess);
+  code.count_down(lr, ceil_div(p.depth, 4), [&] {
+    code << ldrd(r6, r7, r4.then(8)) << smlad(r8, r6, r5, r8) << smlad(r8, r7, r5, r8);
+  });
+  const auto multiply = [&](int64_t count, bool starts) {
+    for (int64_t word = 0; word < 2 * count; ++word) {
       const Reg inputs = code.load(r1[4 * word]);
-      nibbles->unpack(code, code.load(r0[4 * word]), kRowGroup, [&](int64_t row, Reg weights) {
+      nibbles.unpack(code, code.load(r0[4 * word]), kRowGroup, [&](int64_t row, Reg weights) {
         const Reg sum = r4 + row;
         code << (starts && word == 0 ? smuad(sum, weights, inputs)
                                      : smlad(sum, weights, inputs, sum));
       });
     }
-    for (int64_t chunk = 0; !nibbles && chunk < count; ++chunk) {
-      const Reg first = code.load(r1[8 * chunk]);
-      const Reg second = code.load(r1[8 * chunk + 4]);
-      for (int row = 0; row < kRowGroup; ++row) {
-        const Reg weights = code.load(r0[16 * chunk + 4 * row]);
-        const Reg even = code.fresh();
-        const Reg sum = r4 + row;
-        code << sxtb16(even, weights) << sxtb16(weights, weights.ror(8))
-             << (starts && chunk == 0 ? smuad(sum, even, first) : smlad(sum, even, first, sum))
-             << smlad(sum, weights, second, sum);
-      }
-    }
   };
-  const int64_t each =
-      code.steps_per_pass(chunks - 1, runs * groups, 3, [&] { multiply(1, false); });
-  const int64_t passes = chunks - 1 > each ? (chunks - 1) / each : 0;
-  const auto pass = [&](int64_t count, bool starts) {
-    multiply(count, starts);
-    code.add(r0, (nibbles ? 8 : 16) * count);
-    if (passes != 0) code.add(r1, 8 * count);
-  };
-  code.count_down(r3, groups, [&] {
-    pass(chunks - passes * each, true);
-    code.count_down(lr, passes, [&] { pass(each, false); });
-    if (passes != 0) code.add(r1, -8 * chunks);
-    if (nibbles) nibbles->separate(code, std::array{r4, r5, r6, r7}, r8);
-    for (int row = 0; nibbles && row < kRowGroup; ++row) {
-      if (nibbles->scale(row) != 0) code << asr(r4 + row, r4 + row, nibbles->scale(row));
+  write_dsp_groups(code, p, groups, 8, multiply, [&](Reg sums) {
+    nibbles.separate(code, std::array{r4, r5, r6, r7}, r8);
+    for (int row = 0; row < kRowGroup; ++row) {
+      if (nibbles.scale(row) != 0) code << asr(r4 + row, r4 + row, nibbles.scale(row));
+      code << str(r4 + row, sums[4 * row]);
     }
-    code << stm(r2, consecutive(r4, kRowGroup));
   });
 }
 
-// A chunk is a vector of columns. The last few stay in registers.
-void write_helium_sums(Code& code, int64_t groups, int64_t depth, int64_t bytes, int64_t runs,
-                       const std::optional<helium::NibblePairs>& nibbles) {
-  code.comment("r3 walks the vector, r5 the groups left, r4 r6 r8 r10 sums; q0 and q1 weights");
+// A chunk is a vector of columns. Each product loads its weights, so any other load costs time. The
+// first band keeps what chunks it can in registers. Any further ones fit there whole, and add to
+// the sums that are stored.
+std::vector<Band> write_helium_sums(Code& code, const RowProducts& p, int64_t groups,
+                                    const std::optional<helium::NibblePairs>& nibbles) {
+  code.comment("r3 walks the vector, r5 the groups or bands left, r4 r6 r8 r10 sums; q0 weights");
+  const int64_t bytes = byte_size(p.vector);
   const LaneType type = sN(8 * bytes);
   const int64_t lanes = 16 / bytes;
-  const int64_t chunks = ceil_div(depth, lanes);
-  const int64_t kept = chunks <= 6 ? chunks : 5;
+  const Vec first_kept = nibbles ? q2 : q1;
+  const int64_t room = q7.number + 1 - first_kept.number;
+  // Nibbles leave loads to spare, and a few groups do not repay the start of a band.
+  const int64_t all = ceil_div(p.depth, lanes);
+  const int64_t bands = nibbles || groups < 8 ? 0 : std::max<int64_t>(all - 2, 0) / room;
+  const int64_t chunks = all - bands * room;
+  const int64_t kept = chunks <= room ? chunks : room - 1;
   const int64_t streamed = chunks - kept;
-  const bool partial = bytes == 1 && depth % lanes != 0;
-  if (partial) code << vctp(type, code.constant(depth % lanes));
-  code.add(r3, r1, 16 * streamed);
+  const bool partial = bytes == 1 && p.depth % lanes != 0;
+  if (partial) code << vctp(type, code.constant(p.depth % lanes));
+  code.add(r3, r1, 16 * (all - kept));
   for (int64_t i = 0; i < kept; ++i)
-    code << predicated(vldr(bytes)(type, q2 + i, r3[16 * i]), partial && i == kept - 1);
-  bool starts = true;
-  const auto multiply = [&](Vec vector) {
-    if (vector == q7 && streamed != 0) code << vldr(bytes)(type, q7, r3.then(16));
+    code << predicated(vldr(bytes)(type, first_kept + i, r3[16 * i]), partial && i == kept - 1);
+  const auto multiply = [&](Vec vector, bool starts) {
     for (int row = 0; row < kRowGroup; ++row) {
       const Reg sum = r4 + 2 * row;
-      const Vec weights = q0 + row % 2;
-      if (!nibbles || weights == q0) code << vldrb(type, weights, r0.then(lanes));
+      const Vec weights = nibbles ? q0 + row % 2 : q0;
+      if (weights == q0) code << vldrb(type, weights, r0.then(lanes));
       if (nibbles && weights == q0) nibbles->unpack(code, type, q0, q1);
       code << (starts ? vmlav(type, sum, weights, vector) : vmlava(type, sum, weights, vector));
     }
-    starts = false;
   };
+  const auto stream = [&](bool starts) {
+    code << vldr(bytes)(type, q7, r3.then(16));
+    multiply(q7, starts);
+  };
+  const auto store = [&] { code << strd(r4, r6, r2.then(8)) << strd(r8, r10, r2.then(8)); };
   // Starting a loop takes about 4 cycles, and a chunk 36 bytes.
-  const bool loops = 4 * runs * groups < code.target().byte_price() * 36 * (streamed - 2) ||
+  const bool loops = 4 * p.runs * groups < code.target().byte_price() * 36 * (streamed - 2) ||
                      36 * chunks > code.target().loop_bytes();
   const auto group = [&] {
-    if (streamed != 0) code << mov(r3, r1);
-    for (int64_t i = 0; i < (loops ? 1 : streamed); ++i) multiply(q7);
-    if (loops) code.repeat(streamed - 1, [&] { multiply(q7); });
-    for (int64_t i = 0; i < kept; ++i) multiply(q2 + i);
+    if (streamed != 0) code.add(r3, r1, 16 * bands * room);
+    for (int64_t i = 0; i < (loops ? 1 : streamed); ++i) stream(i == 0);
+    if (loops) code.repeat(streamed - 1, [&] { stream(false); });
+    for (int64_t i = 0; i < kept; ++i) multiply(first_kept + i, streamed + i == 0);
     for (const Reg even : {r4, r8}) {
       if (nibbles) nibbles->separate(code, even, even + 2);
     }
-    code << strd(r4, r6, r2.then(8)) << strd(r8, r10, r2.then(8));
+    store();
   };
   code.overlap(groups, group, loops ? r5 : Reg{});
+  code.count_down(r5, bands, [&] {
+    code.add(r2, -4 * kRowGroup * groups);
+    for (int64_t i = 0; i < room; ++i) code << vldr(bytes)(type, first_kept + i, r1.then(16));
+    code.overlap(groups, [&] {
+      code << ldrd(r4, r6, r2[0]) << ldrd(r8, r10, r2[8]);
+      for (int64_t i = 0; i < room; ++i) multiply(first_kept + i, false);
+      store();
+    });
+  });
+  std::vector<Band> order{{bands * room * lanes, p.depth}};
+  for (int64_t i = 0; i < bands; ++i) order.push_back({i * room * lanes, (i + 1) * room * lanes});
+  return order;
 }
 
 }  // namespace
+
+int64_t RowProducts::largest_sum() const {
+  int64_t largest = 0;
+  for (int64_t at = 0, total = 0; const int8_t weight : weights) {
+    total = (at++ % depth == 0 ? 0 : total) + std::abs(weight);
+    largest = std::max(largest, total);
+  }
+  return largest * largest_element;
+}
 
 RowSums plan_row_sums(const RowProducts& p, const Target& target, InstructionSet set) {
   Code code(target, "r0 the weights, r1 the vector, r2 the sums", Aliasing::None);
   const int64_t groups = ceil_div(std::ssize(p.weights) / p.depth, kRowGroup);
   const int64_t depth = round_up(p.depth, 4);
   const bool narrow = fits_four_bits(p.weights);
+  std::vector<Band> bands{{0, depth}};
   const auto with = [&](const Permutation& columns, int64_t together, const PutRows& put) {
-    return RowSums{interleaved(p, groups, depth, columns, together, put),
+    return RowSums{interleaved(p, groups, bands, columns, together, put),
                    code.finish("row_sums", "lanes::RowSums")};
   };
   const auto with_bytes = [&](const Permutation& columns, int offset) {
@@ -210,16 +301,23 @@ RowSums plan_row_sums(const RowProducts& p, const Target& target, InstructionSet
     });
   }
   if (set == InstructionSet::Dsp) {
-    const auto words = narrow ? dsp::NibbleWords::for_sums(largest_sum(p)) : std::nullopt;
-    write_dsp_sums(code, groups, depth / 4, p.runs, words);
-    if (!words) return with_bytes({0, 2, 1, 3}, 0);  // sxtb16 takes bytes 0 and 2
+    const auto words = narrow ? dsp::NibbleWords::for_sums(p.largest_sum()) : std::nullopt;
+    if (!words) {
+      const bool stacked = can_stack(p);
+      write_dsp_bytes(code, p, groups, stacked);
+      return with({0, 1}, 2, [&](PackedStream& stream, const ColumnOfGroup& weights, int64_t row) {
+        const int even = stacked ? weights[row] : static_cast<uint8_t>(weights[row]);
+        stream.put(static_cast<int16_t>(256 * weights[row + 1] + even));
+      });
+    }
+    write_dsp_nibbles(code, p, groups, *words);
     return with({0}, kRowGroup, [&](PackedStream& stream, const ColumnOfGroup& weights, int64_t) {
       stream.put(words->pack(weights));
     });
   }
   const auto pairs = helium::NibblePairs::of(p.weights);
   const Permutation columns = identity_permutation(16 / byte_size(p.vector));
-  write_helium_sums(code, groups, p.depth, byte_size(p.vector), p.runs, pairs);
+  bands = write_helium_sums(code, p, groups, pairs);
   if (!pairs) return with_bytes(columns, 0);
   return with(columns, 2, [&](PackedStream& stream, const ColumnOfGroup& weights, int64_t row) {
     stream.put(

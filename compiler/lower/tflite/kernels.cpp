@@ -82,8 +82,8 @@ PackedRows pack_rows(const Layer& layer, InstructionSet set, int side, const Arr
     return rows;
   }
   const bool widens = set != InstructionSet::Helium;
-  const RowSums sums =
-      plan_row_sums({codes, depth, widens ? DType::Int16 : DType::Int8, runs}, layer.target, set);
+  const RowSums sums = plan_row_sums(
+      {codes, depth, widens ? DType::Int16 : DType::Int8, runs, -INT8_MIN}, layer.target, set);
   add({{"weights", sums.weights}, {"sum_rows", sums.routine}});
   rows.scratch_bytes = widens ? 2 * round_up(depth, 4) : 0;
   rows.cycles += runs * sums.routine.cycles() + cycles_of(layer, 2 * runs, cost::kRoutineCall) +
