@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/lower/attention/blocks.h"
 #include "compiler/ops/attention.h"
 #include "compiler/ops/embedding.h"
 #include "compiler/ops/gated_product.h"
@@ -193,6 +194,31 @@ TEST(AttentionKernels, HeliumMatchesTheReference) {
       "cortex-m55",
       joined({attention_layers(4), gated_layers(), rotary_layers(false), unembedding_layers()}),
       {.prefix = "helium."});
+}
+
+// With every remainder of a block, a tile and a vector, and the longest rows.
+TEST(AttentionKernels, BlocksOfQueriesMatchTheReference) {
+  Random random(8);
+  std::vector<TestLayer> layers;
+  const std::vector<std::pair<int64_t, int64_t>> lengths_and_depths{
+      {4, 12}, {5, 4},   {6, 7},   {7, 32},  {16, 8},  {19, 5},
+      {32, 6}, {33, 37}, {65, 16}, {90, 20}, {256, 9}, {255, 128}};
+  for (const auto& [length, depth] : lengths_and_depths) {
+    layers.push_back(attention_layer(
+        random, {random.integer(1, 2), random.integer(1, 2), random.integer(1, 2),
+                 random.integer(2, 9), length, depth, random.integer(1, 13), DType::Int8,
+                 TestMask::None, true, random.pick({3.F, 1.F, 30.F, 1e-4F})}));
+  }
+  KernelList in_blocks = thimble_kernels();
+  for (KernelDescriptor& descriptor : in_blocks) {
+    descriptor.lower = [lower = descriptor.lower](Layer layer) {
+      layer.variant = attention::kInBlocks;
+      layer.scratch_budget = INT32_MAX;
+      return lower(layer);
+    };
+  }
+  check_kernels("cortex-m4", layers, {.prefix = "dsp.", .kernels = &in_blocks});
+  check_kernels("cortex-m55", layers, {.prefix = "helium.", .kernels = &in_blocks});
 }
 
 // The largest difference between a layer's integer and float references, in codes.

@@ -102,6 +102,16 @@ TensorId decode_step(Workshop& w, TensorId x) {
   return compose::matmul(w.b, w.b.add(Softmax{}, {scores, mask}), values);
 }
 
+TensorId attend_to_all(Workshop& w, TensorId x) {
+  const int64_t heads = w.random.integer(1, 2);
+  const int64_t depth = w.random.pick({4, 6, 12, 20});
+  const int64_t length = w.random.pick({9, 19, 34});
+  const TensorId queries = projected(w, x, {heads, w.random.integer(7, 21), depth});
+  const TensorId keys = w.b.transpose(projected(w, x, {heads, length, depth}), {0, 2, 1});
+  const TensorId weights = w.b.add(Softmax{}, {compose::matmul(w.b, queries, keys)});
+  return compose::matmul(w.b, weights, projected(w, x, {heads, length, w.random.integer(1, 9)}));
+}
+
 TensorId tied_table(Workshop& w, TensorId x) {
   const int64_t rows = w.random.integer(2, 40);
   const int64_t depth = awkward_channels(w.random);

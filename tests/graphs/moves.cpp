@@ -434,6 +434,7 @@ std::span<const Move> all_moves() {
                                                       attend,
                                                       rotate_pairs,
                                                       decode_step,
+                                                      attend_to_all,
                                                       tied_table,
                                                       combine,
                                                       combine,

@@ -47,6 +47,7 @@ TensorId front_end(Workshop& w, TensorId x);
 // A rotary embedding; one token's attention over a cache; a table that is looked up and multiplied.
 TensorId rotate_pairs(Workshop& w, TensorId x);
 TensorId decode_step(Workshop& w, TensorId x);
+TensorId attend_to_all(Workshop& w, TensorId x);
 TensorId tied_table(Workshop& w, TensorId x);
 
 // 1, primes, and either side of each tile's width.

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "compiler/lower/attention/work.h"
+#include "compiler/lower/attention/blocks.h"
 #include "compiler/lower/elementwise.h"
 
 namespace thimble::attention {
@@ -53,8 +53,11 @@ class AttentionLowering {
     // Two lines share their loads of keys and values, for twice the scratch.
     const bool pairs = lines_of_a_head() > 1 && (!helium || (bytes_ == 1 && depth() <= 256)) &&
                        layout().bytes <= layer_.scratch_budget;
-    return candidates(layer_, pairs ? 2 : 1, {},
-                      [&](int variant) { return kernel(written_steps(set, variant + 1)); });
+    return candidates(layer_, kInBlocks + 1, {}, [&](int variant) -> std::optional<Kernel> {
+      if (variant == kInBlocks) return in_blocks(set);
+      if (variant == 1 && !pairs) return std::nullopt;
+      return kernel(written_steps(set, variant + 1));
+    });
   }
 
  private:
@@ -87,19 +90,25 @@ class AttentionLowering {
             value_strides_[Attention::kPosition] * bytes_};
   }
 
+  Attention::Scaling integer_scaling() const {
+    return op_.scaling(layer_.graph.types(layer_.node.inputs), layer_.output());
+  }
+  // It rounds the output's shift, and brings the zero point.
+  int32_t output_offset(int shift) const {
+    return (2 * layer_.output().zero_point() + 1) * (1 << shift >> 1);
+  }
+
   Steps integer_steps(const std::string& halves, Fields fields, int32_t code_offset) const {
-    const Attention::Scaling scaling =
-        op_.scaling(layer_.graph.types(layer_.node.inputs), layer_.output());
+    const Attention::Scaling scaling = integer_scaling();
     const int shift = scaling.output_shift;
     return {.type = fmt::format("thimble::attention::IntegerSteps<{}, {}>", c_type(dtype_), halves),
             .fields = {
-                {"factors",
-                 Fields{{"powers", scaling.powers},
-                        {"limit", scaling.limit},
-                        {"slope", scaling.slope},
-                        {"score_shift", scaling.score_shift},
-                        {"offset", (2 * layer_.output().zero_point() + 1) * (1 << shift >> 1)},
-                        {"shift", shift}}},
+                {"factors", Fields{{"powers", scaling.powers},
+                                   {"limit", scaling.limit},
+                                   {"slope", scaling.slope},
+                                   {"score_shift", scaling.score_shift},
+                                   {"offset", output_offset(shift)},
+                                   {"shift", shift}}},
                 {"mantissa", scaling.mantissa},
                 {"value_zero_point", layer_.input(Attention::kValues).zero_point() + code_offset},
                 {"halves", std::move(fields)}}};
@@ -168,12 +177,67 @@ class AttentionLowering {
     return total / kSamples;
   }
 
-  Kernel kernel(const Steps& steps) const {
-    const auto strides = [](const std::vector<int64_t>& elements, int64_t bytes) {
-      return Fields{{"batch", elements[Attention::kBatch] * bytes},
-                    {"head", elements[Attention::kHead] * bytes},
-                    {"position", elements[Attention::kPosition] * bytes}};
+  static Fields strides(const std::vector<int64_t>& elements, int64_t bytes) {
+    return {{"batch", elements[Attention::kBatch] * bytes},
+            {"head", elements[Attention::kHead] * bytes},
+            {"position", elements[Attention::kPosition] * bytes}};
+  }
+  RowMode row_mode() const {
+    return op_.row_window(layer_.graph.types(layer_.node.inputs), Attention::kQueries)
+               ? RowMode::Output
+               : RowMode::Whole;
+  }
+
+  std::optional<Kernel> in_blocks(InstructionSet set) const {
+    const int64_t queries = queries_[Attention::kPosition];
+    if (bytes_ != 1 || masking_ != Masking::None || !sums(set).is_contiguous() || queries == 1)
+      return std::nullopt;
+    const std::vector<int64_t> query_strides = op_.strides(Attention::kQueries, layer_.input());
+    const std::vector<int64_t> output_strides = op_.strides(Attention::kQueries, layer_.output());
+    const int64_t heads = key_heads() * group();
+    const Attention::Scaling scaling = integer_scaling();
+    const HeadShape shape{{length(), depth(), key_strides_[Attention::kPosition]},
+                          {width(), length(), value_strides_[Attention::kChannel]},
+                          query_strides[Attention::kPosition],
+                          output_strides[Attention::kPosition],
+                          scaling.slope,
+                          heads,
+                          queries};
+    const std::optional<Blocks> blocks =
+        (set == InstructionSet::Helium ? helium_blocks : dsp_blocks)(layer_.target, shape);
+    if (!blocks || blocks->scratch_bytes > layer_.scratch_budget) return std::nullopt;
+    const auto call = [&](int64_t lines) {
+      return heads * (blocks->routine.cycles(lines) + glue_cycles(layer_.target, 25)) +
+             glue_cycles(layer_.target, 50);
     };
+    return Kernel{.header = "attention/blocks.h",
+                  .function = "attention::attend_in_blocks",
+                  .params_type = "attention::InBlocks",
+                  .params = {{"batches", queries_[Attention::kBatch]},
+                             {"key_heads", values_[Attention::kHead]},
+                             {"group", group()},
+                             {"queries", queries},
+                             {"query", strides(query_strides, 1)},
+                             {"key", strides(key_strides_, 1)},
+                             {"value", strides(value_strides_, 1)},
+                             {"output", strides(output_strides, 1)},
+                             {"scaling", Fields{{"powers", scaling.powers},
+                                                {"slope", scaling.slope},
+                                                {"mantissa", scaling.mantissa},
+                                                {"value_zero_point",
+                                                 layer_.input(Attention::kValues).zero_point()},
+                                                {"offset", output_offset(scaling.output_shift)},
+                                                {"shift", scaling.output_shift}}},
+                             {"routine", blocks->routine}},
+                  .inputs = identity_permutation(layer_.node.inputs.size()),
+                  .scratch_bytes = blocks->scratch_bytes,
+                  .rows = row_mode(),
+                  .cycles = call(queries),
+                  // At worst, a call has one query for a whole block.
+                  .cycles_per_call = call(1) - call(queries) / queries};
+  }
+
+  Kernel kernel(const Steps& steps) const {
     Fields mask = strides({0, 0, 0}, 0);
     if (masking_ != Masking::None) {
       const TensorType& type = layer_.input(Attention::kMask);
@@ -185,8 +249,6 @@ class AttentionLowering {
     const double pass = pass_cycles(steps) + cycles_of(layer_, steps.lines, kLineGlue) +
                         cycles_of(layer_, 2, cost::kRoutineCall);
     const double setup = glue_cycles(layer_.target, 40 + 25 * static_cast<double>(key_heads()));
-    const bool by_rows =
-        op_.row_window(layer_.graph.types(layer_.node.inputs), Attention::kQueries).has_value();
     return {
         .header = steps.header,
         .function = fmt::format("attention::attend<{}, thimble::attention::{}>", steps.lines,
@@ -207,7 +269,7 @@ class AttentionLowering {
                    {"steps", steps.fields}},
         .inputs = identity_permutation(layer_.node.inputs.size()),
         .scratch_bytes = steps.scratch_bytes,
-        .rows = by_rows ? RowMode::Output : RowMode::Whole,
+        .rows = row_mode(),
         .cycles = setup + pass * key_heads() * ceil_div(lines_of_a_head(), steps.lines),
         // A call may end in a line without a partner.
         .cycles_per_call = setup + (group() % steps.lines != 0 ? pass * key_heads() / 4 : 0)};

@@ -1,0 +1,72 @@
+#pragma once
+
+// Attention of int8 without a mask, for many queries. One routine takes all those of a head, a few
+// at a time. compiler/lower/attention/blocks.h has the offsets of a Head's members.
+
+#include "attention.h"
+
+namespace thimble {
+namespace attention {
+
+// See Attention::Scaling, and Line.
+struct HeadScaling {
+  const void* powers;
+  int32_t slope;
+  int32_t mantissa;
+  int32_t value_zero_point;
+  int32_t offset;
+  int32_t shift;
+};
+
+// The routine uses up the first three.
+struct Head {
+  const int8_t* queries;
+  int8_t* output;
+  int32_t lines;  // at least 1
+  const int8_t* keys;
+  const int8_t* values;
+  void* scratch;
+  HeadScaling scaling;
+};
+
+using AttendHead = void(Head* head);
+
+struct InBlocks {
+  int32_t batches;
+  int32_t key_heads;
+  int32_t group;
+  int32_t queries;
+  Strides query;
+  Strides key;
+  Strides value;
+  Strides output;
+  HeadScaling scaling;
+  AttendHead* routine;
+};
+
+inline void attend_in_blocks(const InBlocks& p, const int8_t* queries, const int8_t* keys,
+                             const int8_t* values, int8_t* output, void* scratch, Rows rows) {
+  Head head;
+  head.scratch = scratch;
+  head.scaling = p.scaling;
+  for (int32_t batch = 0; batch < p.batches; ++batch) {
+    for (int32_t shared = 0, own = 0; shared < p.key_heads; ++shared) {
+      head.keys = keys + batch * p.key.batch + shared * p.key.head;
+      head.values = values + batch * p.value.batch + shared * p.value.head;
+      for (int32_t member = 0; member < p.group; ++member, ++own) {
+        head.queries = queries + batch * p.query.batch + own * p.query.head;
+        head.output = output + batch * p.output.batch + own * p.output.head;
+        head.lines = rows.end - rows.begin;
+        p.routine(&head);
+      }
+    }
+  }
+}
+
+inline void attend_in_blocks(const InBlocks& p, const int8_t* queries, const int8_t* keys,
+                             const int8_t* values, int8_t* output, void* scratch) {
+  attend_in_blocks(p, queries, keys, values, output, scratch, Rows{0, p.queries});
+}
+
+}  // namespace attention
+}  // namespace thimble
