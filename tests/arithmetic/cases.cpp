@@ -243,6 +243,18 @@ std::vector<TestLayer> edge_layers(Random& random) {
     op.width = dtype == DType::Int8 ? 8 : 12;
     layers.push_back(make_layer(make_op(op), {{random.activations({1, 3, 4, 19}, dtype)}}));
   }
+  // Enlargements by weights of few bits. Each comes twice, so that both candidates have their turn.
+  for (const auto& [factor, channels] : {std::pair(2, 16), {2, 13}, {4, 9}, {8, 4}, {2, 1030}}) {
+    Resize op;
+    op.kind = Resize::Kind::Bilinear;
+    op.coordinates =
+        channels == 13 ? Resize::Coordinates::Asymmetric : Resize::Coordinates::HalfPixel;
+    const Shape shape{1, random.integer(1, 3), random.integer(5, 7), channels};
+    op.height = factor * shape[1];
+    op.width = factor * shape[2];
+    layers.insert(layers.end(), 2,
+                  make_layer(make_op(op), {{random.activations(shape, DType::Int8)}}));
+  }
   // A sum with ties on both sides of zero, which has no linear form.
   const TensorType half = coded(DType::Int8, {200}, 0.5F, 3);
   layers.push_back(typed_layer(random, Binary(), {half, half}, coded(DType::Int8, {200}, 1, -20)));

@@ -1,23 +1,19 @@
 #include "compiler/ops/resize.h"
 
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/sliding_blend.h"
 
 namespace thimble::arithmetic {
-namespace {
 
-struct ResizeAxis {
-  std::vector<int32_t> sources;
-  std::vector<int16_t> weights;
-  std::vector<float> float_weights;
-
-  ResizeAxis(const Layer& layer, int axis) {
-    for (const Resize::Tap& tap : layer.op<Resize>().taps(layer.input().shape, axis)) {
-      sources.push_back(static_cast<int32_t>(tap.lower));
-      weights.push_back(static_cast<int16_t>(tap.integer_weight()));
-      float_weights.push_back(tap.weight);
-    }
+ResizeAxis::ResizeAxis(const Layer& layer, int axis) {
+  for (const Resize::Tap& tap : layer.op<Resize>().taps(layer.input().shape, axis)) {
+    sources.push_back(static_cast<int32_t>(tap.lower));
+    weights.push_back(static_cast<int16_t>(tap.integer_weight()));
+    float_weights.push_back(tap.weight);
   }
-};
+}
+
+namespace {
 
 int64_t pixels_of(const TensorType& image) { return image.elements() / image.shape[3]; }
 
@@ -133,25 +129,31 @@ Lowering lower_tuned_resize(const Layer& layer, InstructionSet set) {
       .lane_bits = blends ? 32 : lanes::bits_of(input.dtype),
       .elements = calls * out[2] * channels,
       .interleaves = is_short_run(channels)};
-  const Routine loop = write_loop(layer, set, shape, [&](Lanes& code) {
-    code.start_at(kRow, code.load(kColumns));
-    blends ? blend_pixels(code, layer) : code.store(kPixels, code.load(kRow));
-  });
+  const auto any_columns = [&] {
+    return write_loop(layer, set, shape, [&](Lanes& code) {
+      code.start_at(kRow, code.load(kColumns));
+      blends ? blend_pixels(code, layer) : code.store(kPixels, code.load(kRow));
+    });
+  };
   const int64_t copied = layer.output().bytes() - shape.elements * byte_size(input.dtype);
-  return Kernel{.header = "lanes/resize.h",
-                .function = fmt::format("lanes::resize<{}>", !blends),
-                .params_type = "lanes::Resize",
-                .params = {{"input_row_size", input.shape[2] * channels},
-                           {"output_row_size", out[2] * channels},
-                           {"width", out[2]},
-                           {"rows", table(rows)},
-                           {"columns", table(columns)},
-                           {"loop", loop}},
-                .rows = RowMode::Output,
-                .per_image = true,
-                .cycles = calls * loop.cycles(out[2]) +
-                          cycles_of(layer, out[0] * out[1], cost::kResizedPixel) +
-                          copy_cycles(layer, copied)};
+  return candidates(layer, blends ? 2 : 1, {}, [&](int slides) -> std::optional<Kernel> {
+    const std::optional<Routine> loop = slides ? sliding_blend(layer, set, y, x) : any_columns();
+    if (!loop) return std::nullopt;
+    return Kernel{.header = "lanes/resize.h",
+                  .function = fmt::format("lanes::resize<{}>", !blends),
+                  .params_type = "lanes::Resize",
+                  .params = {{"input_row_size", input.shape[2] * channels},
+                             {"output_row_size", out[2] * channels},
+                             {"width", out[2]},
+                             {"rows", table(rows)},
+                             {"columns", slides ? null_pointer() : table(columns)},
+                             {"loop", *loop}},
+                  .rows = RowMode::Output,
+                  .per_image = true,
+                  .cycles = calls * loop->cycles(out[2]) +
+                            cycles_of(layer, out[0] * out[1], cost::kResizedPixel) +
+                            copy_cycles(layer, copied)};
+  });
 }
 
 }  // namespace
