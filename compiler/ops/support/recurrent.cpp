@@ -1,8 +1,10 @@
 #include "compiler/ops/support/recurrent.h"
 
+#include <array>
 #include <cmath>
 #include <numeric>
 
+#include "compiler/ops/host/vectors.h"
 #include "compiler/ops/support/four_bits.h"
 #include "compiler/ops/support/products.h"
 
@@ -189,20 +191,28 @@ Projection::Projection(const Array& real_weights, std::span<const float> real_bi
   shift = Rescale::from(std::ranges::max(factors)).shift;
   for (const double factor : factors)
     multipliers.push_back(bounded(std::ldexp(factor, 31 - shift)));
+
+  constexpr int64_t kLanes = host::kVectorLanes;
+  const int64_t pairs = ceil_div(depth, 2);
+  panels_.resize(round_up(std::ssize(bias), kLanes) * 2 * pairs);
+  for (int64_t at = 0; const int8_t weight : weights) {
+    const int64_t row = at / depth, k = at++ % depth;
+    panels_[((row / kLanes * pairs + k / 2) * kLanes + row % kLanes) * 2 + k % 2] = weight;
+  }
 }
 
 std::vector<int32_t> Projection::apply(std::span<const int32_t> vector) const {
-  std::vector<int32_t> results = bias;
-  const std::vector<int16_t> codes(vector.begin(), vector.end());
-  // A loop over whole vectors becomes vector code under any optimizing compiler.
-  const int64_t whole = depth / 16 * 16;
-  for (int64_t row = 0; row < std::ssize(results); ++row) {
-    const int8_t* factors = &weights[row * depth];
-    int32_t sum = 0;
-    for (int64_t k = 0; k < whole; ++k) sum += codes[k] * factors[k];
-    for (int64_t k = whole; k < depth; ++k) sum += codes[k] * factors[k];
-    results[row] += Rescale{multipliers[row], shift}.apply(sum);
-  }
+  const int64_t panels = ceil_div(std::ssize(bias), host::kVectorLanes);
+  std::vector<int16_t> codes(round_up(depth, 2));
+  std::ranges::copy(vector, codes.begin());
+  std::vector<int32_t> results(panels * host::kVectorLanes);
+  const std::array<const int16_t*, 1> rows{codes.data()};
+  const std::array segments{host::Segment{0, ceil_div(depth, 2)}};
+  host::sum_products(rows, segments, panels_.data(), panels, std::ssize(panels_) / panels,
+                     results.data(), 0);
+  results.resize(bias.size());
+  for (size_t row = 0; row < results.size(); ++row)
+    results[row] = bias[row] + Rescale{multipliers[row], shift}.apply(results[row]);
   return results;
 }
 
@@ -221,8 +231,9 @@ const std::vector<int16_t>& tanh_table() {
 int32_t tanh_q15(int32_t x) {
   constexpr int32_t kStep = 1 << kTableStepBits;
   const int32_t magnitude = std::min(std::abs(x), kTableEnd);
-  const int32_t below = tanh_table()[magnitude / kStep];
-  const int32_t above = tanh_table()[magnitude / kStep + 1];
+  const int16_t* const ends = &tanh_table()[magnitude / kStep];
+  const int32_t below = ends[0];
+  const int32_t above = ends[1];
   const int32_t value = kOne + below + ((above - below) * (magnitude % kStep) + kStep / 2) / kStep;
   return x < 0 ? -value : value;
 }

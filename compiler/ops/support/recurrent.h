@@ -69,6 +69,9 @@ struct Projection {
   Projection(const Array& real_weights, std::span<const float> real_bias, double vector_scale,
              int64_t hidden);
   std::vector<int32_t> apply(std::span<const int32_t> vector) const;
+
+ private:
+  std::vector<int16_t> panels_;  // the weights, as host::sum_products takes them
 };
 
 // tanh(i / 64) - 1 in Q15, from 0 to just past 6, where it has reached 0.
