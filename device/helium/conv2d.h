@@ -41,6 +41,7 @@ struct LineConv {
   int32_t pad_bytes;
   int32_t zero_point;
   int32_t tile;
+  int32_t pass_rows;
   int32_t sums_bytes;
 };
 
@@ -53,6 +54,9 @@ inline void convolve(const LineConv& p, const void* input, void* output, void* s
     const int8_t* windows = staged;
     if (start >= 0 && room >= 0) {
       count = min(rows.end - y, room / p.step + 1);
+      // The routine's tiles must not straddle passes, for the output may overlap the input.
+      const int32_t begun = (y - rows.begin) % p.pass_rows;
+      if (begun != 0) count = min(count, p.pass_rows - begun);
       windows = static_cast<const int8_t*>(input) + (start - first);
     } else {
       count = min(rows.end - y, p.tile);
@@ -106,6 +110,52 @@ inline void convolve(const StagedConv& p, const void* input, void* output, void*
   };
   p.sweep.for_each_run(static_cast<const int8_t*>(input), static_cast<int8_t*>(output), staged,
                        rows, visit);
+}
+
+// A StagedConv of one strip and one group, whose windows overlap from row to row. Moving the strip
+// on by a few taps makes each column's last taps its first, so only the new ones are copied.
+struct SlidingConv {
+  Sweep sweep;
+  CopyColumns* copy;
+  Gemm* gemm;
+  const int8_t* stream;
+  int32_t sums_bytes;
+  int32_t piece_bytes;
+  int32_t most_slides;  // before the strip reaches the end of scratch
+};
+
+inline void convolve(const SlidingConv& p, const void* input, void* output, void* scratch,
+                     Rows rows) {
+  const Sweep& sweep = p.sweep;
+  const Strip strip{sweep.strips};
+  const int32_t first_row = sweep.first_input_row(rows.begin);
+  const int32_t kept = sweep.taps - sweep.stride;
+  const int32_t inside_bytes = strip.columns() * sweep.column_bytes;
+  const int32_t slide = sweep.stride * p.piece_bytes;
+  auto* to = static_cast<int8_t*>(output);
+  for (int32_t y = rows.begin; y < rows.end;) {
+    int32_t top = y * sweep.stride - sweep.pad;
+    int8_t* staged = static_cast<int8_t*>(scratch) + p.sums_bytes;
+    int32_t first_tap = max<int32_t>(-top, 0);
+    const int32_t end_tap = min(sweep.taps, sweep.height - top);
+    if (end_tap - first_tap < sweep.taps)
+      fill_vectors(staged + strip.bytes_before(), sweep.zero_point, inside_bytes);
+    const int32_t end = min(rows.end, y + 1 + p.most_slides);
+    do {
+      int8_t* const inside = staged + strip.bytes_before();
+      fill_vectors(staged, sweep.zero_point, strip.bytes_before());
+      fill_vectors(inside + inside_bytes, sweep.zero_point, strip.bytes_after());
+      p.copy(
+          inside + first_tap * p.piece_bytes,
+          static_cast<const int8_t*>(input) + (top + first_tap - first_row) * sweep.input_row_bytes,
+          strip.columns(), end_tap - first_tap);
+      p.gemm(staged, to, strip.pixels(), scratch, p.stream);
+      to += sweep.output_row_bytes;
+      staged += slide;
+      top += sweep.stride;
+      first_tap = kept;
+    } while (++y < end && top + sweep.taps <= sweep.height);
+  }
 }
 
 }  // namespace helium

@@ -81,6 +81,22 @@ TEST(HeliumMatrix, ConvMatchesTheReference) {
   check_on_helium("helium.conv", layers);
 }
 
+// Tall enough for a strip to slide to the end of its scratch, and start again.
+TEST(HeliumMatrix, SlidingStripsMatchTheReference) {
+  Random random(10);
+  std::vector<TestLayer> layers;
+  for (const int64_t channels : {1, 3, 4, 8, 12, 20, 24, 28, 40, 64}) {
+    ConvSpec spec{{1, random.integer(12, 24), random.integer(3, 12), channels},
+                  random.integer(1, 12)};
+    const int64_t size = random.integer(2, 5);
+    spec.window.y = {size, random.integer(1, size - 1), 1, random.integer(0, size - 1),
+                     random.integer(0, size - 1)};
+    spec.window.x = WindowAxis{3, random.integer(1, 2)}.padded_same(spec.input[2]);
+    layers.push_back(varied_conv(random, spec));
+  }
+  check_on_helium("helium.conv", layers);
+}
+
 // Short filters and many pixels, or few filters.
 TEST(HeliumMatrix, QuadsMatchTheReference) {
   Random random(9);
@@ -99,6 +115,9 @@ TEST(HeliumMatrix, QuadsMatchTheReference) {
     add({input, 6, same_window(input, 3, random.integer(1, 2)), channels == 6 ? 2 : 1});
     add({{1, 50, 1, channels}, 4, {WindowAxis{5}.padded_same(50), {}}});
   }
+  // Several passes between padded ends, with an output that overlaps its input.
+  for (const int64_t channels : {8, 16})
+    add({{1, 150, 1, channels}, channels, {WindowAxis{3}.padded_same(150), {}}});
   check_on_helium("helium.", layers);
 }
 

@@ -7,6 +7,7 @@
 #include "compiler/lower/matrix/helium/gemm.h"
 #include "compiler/lower/matrix/helium/lowerings.h"
 #include "compiler/machine/compiled.h"
+#include "compiler/ops/transposed_conv2d.h"
 
 namespace thimble::helium {
 namespace {
@@ -56,6 +57,19 @@ void copy_by_vectors(Code& code, const Pieces& pieces) {
   });
 }
 
+// A pair of words moves in half the time of a vector, and needs no predicate.
+void copy_by_words(Code& code, const Pieces& pieces) {
+  code.repeat(r2, groups_of(1), [&] {
+    for (int64_t at = (pieces.bytes - 1) / 8 * 8; at >= 0; at -= 8) {
+      const Mem from = at == 0 ? r5.then(pieces.source_step) : r5[at];
+      const Mem to = at == 0 ? r4.then(pieces.target_step) : r4[at];
+      const bool pair = at + 4 < pieces.bytes;
+      code << (pair ? ldrd(r6, r7, from) : ldr(r6, from))
+           << (pair ? strd(r6, r7, to) : str(r6, to));
+    }
+  });
+}
+
 // Pieces of a few bytes are loaded many at a time, and spread out by the offsets in q1.
 void prepare_scatter(Code& code, const Pieces& pieces) {
   for (int64_t word = 0; word < 4; ++word) {
@@ -88,6 +102,8 @@ Routine copy_columns(const Target& target, const Pieces& pieces) {
   const bool scatters = pieces.bytes < 4 && pieces.source_step == pieces.bytes &&
                         pieces.most_columns < 4096 &&
                         15 / pieces.bytes * pieces.target_step + pieces.bytes <= 256;
+  const bool by_words = pieces.bytes % 4 == 0 && pieces.bytes % 16 != 0 && pieces.bytes < 32 &&
+                        std::max(pieces.source_step, pieces.target_step) <= UINT8_MAX;
   Code code(target, "r0, r1 the tap's target and source; r2 columns; r3 taps; r4, r5 the column's",
             Aliasing::None);
   if (scatters) prepare_scatter(code, pieces);
@@ -95,7 +111,7 @@ Routine copy_columns(const Target& target, const Pieces& pieces) {
     code << mov(r4, r0) << mov(r5, r1);
     code.add(r0, pieces.bytes);
     code.add(r1, pieces.tap_step);
-    (scatters ? copy_by_scatter : copy_by_vectors)(code, pieces);
+    (scatters ? copy_by_scatter : by_words ? copy_by_words : copy_by_vectors)(code, pieces);
     code << subs(r3, r3, 1);
   });
   return code.finish("copy_columns", "helium::CopyColumns");
@@ -112,11 +128,14 @@ std::unique_ptr<Gemm> make_gemm(const Layer& layer, GemmShape shape, const Place
   shape.nibbles = NibblePairs::of(conv.weights.values<int8_t>());
   if (variant == kTiledGemm) {
     if (!sums_fit(conv)) return WideGemm::of_layer(layer.target, shape, conv);
-    return std::make_unique<TiledGemm>(layer.target, shape, Finish(conv));
+    const bool seedable = !shape.nibbles && shape.runs[0] > 1;
+    return std::make_unique<TiledGemm>(layer.target, shape,
+                                       Finish(conv, seedable ? conv.output_pixels() : 0));
   }
   if (shape.nibbles || layer.scratch_budget == 0 || !QuadGemm::takes(shape)) return nullptr;
   const ChannelGroups groups(conv.output_channels, shape.channels);
-  const auto finish = QuadFinish::plan(conv, thumb::filters_of(conv), groups);
+  const auto finish =
+      QuadFinish::plan(conv, thumb::filters_of(conv), groups, QuadGemm::can_seed(shape));
   if (!finish) return nullptr;
   const int64_t row_pixels = joins_rows ? conv.output_width : 1;
   const int64_t pass_pixels = joins_rows ? most_pass_rows(layer, conv) * row_pixels : INT32_MAX;
@@ -144,6 +163,7 @@ void pad_ends(Kernel& kernel, const PlacedConvolution& conv, int64_t tile, const
                    {"pad_bytes", y.pad_before * row_bytes},
                    {"zero_point", conv.input_zero_point},
                    {"tile", tile},
+                   {"pass_rows", kernel.rows_per_pass},
                    {"sums_bytes", *kernel.scratch_bytes}};
   *kernel.scratch_bytes += copy_bytes;
   const int64_t copies =
@@ -161,6 +181,22 @@ double stream_stalls(const Target& target, const PackedStream& stream, int64_t t
   const machine::Flash& flash = target.chip.flash;
   if (target.chip.name.empty()) return 0;
   return static_cast<double>(tiles - 1) * flash.evicted(bytes) * flash.reading(bytes);
+}
+
+// How many rows can take over the strip of the row before, if it may drift through so many bytes.
+int64_t most_slides(const Layer& layer, const PlacedConvolution& conv, const Sweep& sweep,
+                    int64_t spare_bytes) {
+  const WindowAxis& y = conv.window.y;
+  const Strip& strip = sweep.strips[0];
+  // A transposed convolution's phases are all of one kind, and every window must meet the input.
+  if (layer.node.as<TransposedConv2d>() || conv.groups > 1 || sweep.strips.size() > 1 ||
+      sweep.merged_rows() > 1 || conv.output_width == 1 || strip.columns == 0 ||
+      strip.source != 0 || y.dilation > 1 || y.stride >= y.size || y.pad_before >= y.size ||
+      y.tap(conv.output_height - 1, 0) >= conv.input_height || layer.scratch_budget == 0)
+    return 0;
+  constexpr int64_t kFewest = 3;
+  const int64_t slide = y.stride * conv.input_channels * byte_size(conv.dtype);
+  return std::min(std::max(spare_bytes / slide, kFewest), conv.output_height - 1);
 }
 
 }  // namespace
@@ -190,7 +226,7 @@ Lowering direct_convolution(const Layer& layer, const PlacedConvolution& conv, i
   if (joins_rows && conv.output_height > 1) shape.runs.push_back(2 * width);
   const auto gemm = make_gemm(layer, shape, conv, variant, joins_rows);
   if (!gemm) return no_gemm();
-  PackedStream stream;
+  PackedStream stream = conv.start_stream();
   gemm->pack(stream, 0, [&](int64_t channel, int64_t k) { return conv.filter(channel)[k]; });
 
   const int64_t calls = joins_rows ? 1 : conv.output_height;
@@ -218,6 +254,7 @@ Lowering direct_convolution(const Layer& layer, const PlacedConvolution& conv, i
 }
 
 Lowering staged_convolution(const Layer& layer, const PlacedConvolution& conv, int variant) {
+  if (conv.table && conv.groups > 1) return Refusal{"takes a table only without groups"};
   const auto& [y, x] = conv.window;
   const int64_t element = byte_size(conv.dtype);
   const int64_t inputs = conv.input_channels / conv.groups;
@@ -242,48 +279,66 @@ Lowering staged_convolution(const Layer& layer, const PlacedConvolution& conv, i
                                .total_pixels = conv.output_pixels() * conv.groups},
                               conv, variant);
   if (!gemm) return no_gemm();
-  PackedStream stream;
+  PackedStream stream = conv.start_stream();
   for (int64_t group = 0; group < conv.groups; ++group) {
     gemm->pack(stream, group * outputs, [&](int64_t channel, int64_t k) {
       const int64_t tap = k / inputs;
       return conv.filter(channel)[(tap % y.size * x.size + tap / y.size) * inputs + k % inputs];
     });
   }
-  const Routine copy = copy_columns(
-      layer.target, {.bytes = inputs * element,
-                     .source_step = sweep.column_step,
-                     .target_step = column_bytes,
-                     .tap_step = y.dilation * conv.input_width * conv.input_channels * element,
-                     .most_columns = std::ranges::max(sweep.strips, {}, &Strip::columns).columns,
-                     .taps = y.size * (1 - conv.padded_rows())});
-
+  const auto copy_of = [&](double taps) {
+    return copy_columns(
+        layer.target, {.bytes = inputs * element,
+                       .source_step = sweep.column_step,
+                       .target_step = column_bytes,
+                       .tap_step = y.dilation * conv.input_width * conv.input_channels * element,
+                       .most_columns = std::ranges::max(sweep.strips, {}, &Strip::columns).columns,
+                       .taps = taps});
+  };
   const int64_t strip = sweep.strips[0].pixels;
-  const double cycles = sweep.cycles(layer.target, [&](int64_t columns, int64_t pixels) {
-    const double fill = conv.padded_rows() * y.size * columns * column_bytes / 8;
-    return fill + conv.groups * (glue_cycles(layer.target, 70) + copy.cycles(columns) +
-                                 gemm->routine.cycles(pixels));
-  });
-  return Kernel{
+  const int64_t scratch_bytes = gemm->scratch_bytes + sweep.columns_for(strip) * column_bytes;
+  const int64_t slides =
+      most_slides(layer, conv, sweep, layer.scratch_budget * 5 / 4 - scratch_bytes);
+  // The rows that reach past the input's end are copied whole.
+  const int64_t last_rows = std::min(ceil_div(y.pad_after, y.stride), conv.output_height - 1);
+  const int64_t slid_rows = (conv.output_height - last_rows) * slides / (slides + 1);
+  const double whole_taps = y.size * (1 - conv.padded_rows());
+  const Routine copy = copy_of(whole_taps - static_cast<double>(slid_rows * (y.size - y.stride)) /
+                                                static_cast<double>(conv.output_height));
+  Kernel kernel{
       .header = "helium/conv2d.h",
-      .params_type = "helium::StagedConv",
+      .params_type = slides > 0 ? "helium::SlidingConv" : "helium::StagedConv",
       .params = {{"sweep", sweep.fields(column_bytes)},
                  {"copy", copy},
                  {"gemm", gemm->routine},
                  {"stream", stream.array()},
                  {"sums_bytes", gemm->scratch_bytes},
-                 {"piece_bytes", inputs * element},
-                 {"groups", conv.groups},
-                 {"group_output_bytes", outputs * element},
-                 {"group_stream_bytes", stream.size() / conv.groups}},
-      .scratch_bytes =
-          gemm->scratch_bytes + sweep.columns_for(sweep.strips[0].pixels) * column_bytes,
+                 {"piece_bytes", inputs * element}},
+      .scratch_bytes = scratch_bytes + slides * y.stride * inputs * element,
       .rows_per_pass = conv.groups == 1 ? 1 : sweep.merged_rows(),
-      .cycles = cycles,
+      .cycles = sweep.cycles(
+          layer.target,
+          [&](int64_t columns, int64_t pixels) {
+            const double fill = conv.padded_rows() * y.size * columns * column_bytes / 8;
+            return fill + conv.groups * (glue_cycles(layer.target, slides > 0 ? 35 : 70) +
+                                         copy.cycles(columns) + gemm->routine.cycles(pixels));
+          }),
       .cycles_per_call = 80,
       .stalls = stream_stalls(layer.target, stream,
                               ceil_div(conv.output_pixels(), strip) *
                                   (conv.groups == 1 ? ceil_div(strip, gemm->tile_pixels) : 1)),
   };
+  if (slides > 0) {
+    const int64_t columns = sweep.strips[0].columns;
+    kernel.params.push_back({"most_slides", slides});
+    kernel.cycles_per_call += copy_of(whole_taps).cycles(columns) - copy.cycles(columns);
+  } else {
+    kernel.params.insert(kernel.params.end(),
+                         {{"groups", conv.groups},
+                          {"group_output_bytes", outputs * element},
+                          {"group_stream_bytes", stream.size() / conv.groups}});
+  }
+  return kernel;
 }
 
 }  // namespace thimble::helium

@@ -29,13 +29,42 @@ ChannelBlocks ChannelBlocks::split(int64_t channels, int64_t largest) {
   return best;
 }
 
-Finish::Finish(const Convolution& conv)
+Finish::Finish(const Convolution& conv, int64_t seedable_pixels)
     : Finish(conv.dtype, folded_biases(conv), conv.multipliers, conv.output_zero_point,
              conv.clamp) {
+  has_table_ = conv.table.has_value();
+  // Halves take two bytes a channel more than lines, and a third of a cycle less an output.
+  constexpr int64_t kManyPixels = 12;
+  seeded_ = seedable_pixels > 1;
+  if (wide_ || (seedable_pixels >= kManyPixels && fit_halves(conv))) return;
+  if (fit_lines(conv)) seeded_ = false;
+  if (seeded_ && seedable_pixels < kManyPixels) fit_halves(conv);
+}
+
+bool Finish::fit_halves(const Convolution& conv) {
+  const thumb::Filters filters = thumb::filters_of(conv);
+  halves_ = Halves::fit(filters);
+  if (!halves_) return false;
+  uniform_ &= filters.per_tensor();
+  for (int64_t channel = 0; channel < conv.output_channels; ++channel) {
+    bias_[channel] = halves_->channels[channel].bias;
+    rescales_[channel] = {0, halves_->channels[channel].mantissa, 0, 0};
+    is_constant_.push_back(filters.channels[channel].constant.has_value());
+  }
+  shifts_left_ = guards_ = shifts_right_ = false;
+  for (auto& [scalar, value] : scalars_) {
+    if (scalar == RightShift) value = halves_->channels[0].factor;
+  }
+  if (std::ranges::count(scalars_, Offset, &std::pair<Scalar, int32_t>::first) == 0)
+    scalars_.emplace_back(Offset, 0);
+  return true;
+}
+
+bool Finish::fit_lines(const Convolution& conv) {
   // Finding lines takes time, which a deeper layer would hardly repay. They need no clamp, and
   // give each channel a mantissa of its own.
   constexpr int64_t kDeepest = 512;
-  if (wide_ || uniform_ || !full_range_ || conv.depth() > kDeepest) return;
+  if (uniform_ || !full_range_ || conv.depth() > kDeepest) return false;
   thumb::Filters filters{conv.dtype, conv.output_zero_point, conv.clamp, {}};
   for (int64_t channel = 0; channel < conv.output_channels; ++channel) {
     filters.channels.push_back({.bias = bias_[channel],
@@ -43,13 +72,14 @@ Finish::Finish(const Convolution& conv)
                                 .multiplier = conv.multipliers[channel]});
   }
   lines_ = Lines::fit(filters, std::array<int64_t, 1>{}, conv.output_channels);
-  if (!lines_) return;
+  if (!lines_) return false;
   for (int64_t channel = 0; channel < conv.output_channels; ++channel) {
     bias_[channel] = lines_->lines[channel].offset;
     rescales_[channel] = {0, lines_->lines[channel].multiplier, 0, 0};
   }
   shifts_right_ = false;
   scalars_ = {{One, lines_->lines[0].scale}};
+  return true;
 }
 
 Finish::Finish(DType dtype, std::vector<int32_t> bias, std::vector<Multiplier> multipliers,
@@ -106,28 +136,34 @@ void Finish::pack(PackedStream& stream, int64_t first, int64_t channels) const {
       const auto put_shift = [&](int32_t Rescale::* shift, int sign) {
         put([&](int64_t channel) { return static_cast<int8_t>(sign * rescales_[channel].*shift); });
       };
-      put([&](int64_t channel) { return bias_[channel]; });
+      if (!seeded_) put([&](int64_t channel) { return bias_[channel]; });
       if (uniform_) continue;
       put([&](int64_t channel) { return rescales_[channel].mantissa; });
       if (shifts_left_) put_shift(&Rescale::left_shift, 1);
       if (guards_) put_shift(&Rescale::guard_shift, 1);
       if (shifts_right_) put_shift(&Rescale::right_shift, -1);
     }
+    for (int64_t lane = 0; halves_ && !uniform_ && lane < kGroup; ++lane)
+      stream.put(halves_->channels[first + std::min(group + lane, channels - 1)].factor);
   }
 }
 
+int64_t Finish::half_bytes() const {
+  const int64_t shifts = (shifts_right_ ? 4 : 0) + (shifts_left_ ? 4 : 0) + (guards_ ? 4 : 0);
+  return (seeded_ ? 0 : 16) + (uniform_ ? 0 : 16 + shifts);
+}
+
 int64_t Finish::bias_position(int64_t channel) const {
-  // Four channels have 16 bytes of biases, 16 of mantissas, and 4 of each kind of shift.
-  const int64_t half =
-      uniform_ ? 16 : 32 + (shifts_right_ ? 4 : 0) + (shifts_left_ ? 4 : 0) + (guards_ ? 4 : 0);
-  return round_up(4 * std::ssize(scalars_), 8) + (channel / kGroup * 2 + channel % 2) * half;
+  return round_up(4 * std::ssize(scalars_), 8) + channel / kGroup * group_bytes() +
+         channel % 2 * half_bytes();
 }
 
 // Works through vectors of four sums: a batch of pixels' even channels, then their odd ones.
 //
 //   q0-q2  a pixel's 8 outputs         r2             output
 //   q3-q4  vectors under way           r9, r10, r12   sums; or the last two and r8, pixels' terms
-//   q5-q7  bias, mantissas, shifts     r0, r3-r6, r8  scalars
+//   q5-q7  bias, mantissas, shifts     r0, r3-r6, r8  scalars; or r8, the table
+// Halves have their factors in q5, and a table's indices in q7.
 class Finish::Writer {
  public:
   Writer(const Finish& finish, Code& code, Cursor& stream, const Tile& tile)
@@ -136,6 +172,9 @@ class Finish::Writer {
   void write() {
     load_scalars();
     if (tile_.terms) load_terms();
+    if (finish_.has_table_) code_ << ldr(kTable, Code::argument(4));
+    if (finish_.halves_ && finish_.has_table_) code_ << vmov(i32, kIndices, 0);
+    if (finish_.halves_ && finish_.uniform_) code_ << vdup(i16, kFactors, scalars_[RightShift]);
     code_ << ldr(r9, tile_.sums);
     std::vector<Cursor*> cursors = {&output_, &stream_};
     // One pointer reaches the sums of a small tile.
@@ -163,7 +202,8 @@ class Finish::Writer {
   }
 
  private:
-  static constexpr Vec kBias = q5, kMantissas = q6, kShifts = q7;
+  static constexpr Vec kBias = q5, kMantissas = q6, kShifts = q7, kFactors = q5, kIndices = q7;
+  static constexpr Reg kTable = r8;
   static constexpr std::array kTerms = {r10, r12, r8};
 
   void load_scalars() {
@@ -185,7 +225,6 @@ class Finish::Writer {
   int64_t sum_position(int64_t pixel, int64_t parity) const {
     return pixel * tile_.row.bytes() + 4 * tile_.row.slot_of(parity);
   }
-  int64_t half_bytes() const { return finish_.bias_position(1) - finish_.bias_position(0); }
 
   void group(int64_t channels) {
     const int64_t batches = ceil_div(tile_.pixels, 3);
@@ -202,11 +241,11 @@ class Finish::Writer {
             multiply(value, pixel, parity, index % 4 == 0);
             narrow(q0 + pixel % 3, value, parity);
           }
-          if (parity == 1) store(q0 + pixel % 3, pixel, channels < kGroup);
+          if (parity == 1) store(q0 + pixel % 3, value, pixel, channels < kGroup);
         }
       }
     }
-    stream_.rebase(2 * half_bytes());
+    stream_.rebase(finish_.group_bytes());
     output_.rebase(finish_.wide_ ? 2 * kGroup : kGroup);
     for (Cursor& sums : sums_) sums.rebase(16);
   }
@@ -225,7 +264,7 @@ class Finish::Writer {
   }
 
   void follow_line(Vec outputs, Vec value, Vec sums, int64_t pixel, int64_t parity) {
-    const int64_t first = parity * half_bytes();
+    const int64_t first = parity * finish_.half_bytes();
     load_sums(sums, pixel, parity);
     code_ << vldrw(u32, value, stream_.at(first, kWordReach))
           << vmla(s32, value, sums, scalars_[One]);
@@ -234,29 +273,36 @@ class Finish::Writer {
   }
 
   void multiply(Vec value, int64_t pixel, int64_t parity, bool relieves_multiplier) {
-    const int64_t first = parity * half_bytes();
+    const int64_t first = parity * finish_.half_bytes();
+    const int64_t scales = first + (finish_.seeded_ ? 0 : 16);
     load_sums(value, pixel, parity);
     if (tile_.terms) code_ << vadd(i32, value, value, kTerms[pixel]);
-    // The integer pipe is the busier one, unless the multiplier breaks ties or nothing shifts.
-    const Vec bias = constant(kBias, first);
-    const bool multiplier_is_busy =
-        finish_.rounds_negatives_ || (!finish_.shifts_right_ && finish_.full_range_);
-    code_ << (multiplier_is_busy && !tile_.terms && relieves_multiplier
-                  ? vadd(i32, value, value, bias)
-                  : vmla(s32, value, bias, scalars_[One]));
+    if (!finish_.seeded_) {
+      // The integer pipe is the busier one, unless the multiplier breaks ties or nothing shifts.
+      const Vec bias = constant(kBias, first);
+      const bool multiplier_is_busy =
+          finish_.rounds_negatives_ || (!finish_.shifts_right_ && finish_.full_range_);
+      code_ << (multiplier_is_busy && !tile_.terms && relieves_multiplier
+                    ? vadd(i32, value, value, bias)
+                    : vmla(s32, value, bias, scalars_[One]));
+    }
     const PerLane mantissas =
-        finish_.uniform_ ? PerLane(scalars_[Mantissa]) : constant(kMantissas, first + 16);
+        finish_.uniform_ ? PerLane(scalars_[Mantissa]) : constant(kMantissas, scales);
     if (finish_.shifts_left_)
-      code_ << (finish_.wide_ ? vqshl : vshl)(s32, value, value, constant(kShifts, first + 32));
+      code_ << (finish_.wide_ ? vqshl : vshl)(s32, value, value, constant(kShifts, scales + 16));
     code_ << (finish_.wide_ && finish_.shifts_right_ ? vqdmulh : vqrdmulh)(s32, value, value,
                                                                            mantissas);
   }
 
   void narrow(Vec outputs, Vec value, int64_t parity) {
-    const int64_t end = (parity + 1) * half_bytes();
+    const int64_t end = (parity + 1) * finish_.half_bytes();
     if (finish_.guards_) code_ << vqshl(s32, value, value, constant(kShifts, end - 8));
     // Adds x / 2^31 rounded down, which is -1 if x is negative: ties then round away from zero.
     if (finish_.rounds_negatives_) code_ << vqdmlah(s32, value, value, scalars_[One]);
+    if (finish_.halves_ && finish_.halves_->shift > 0) {
+      code_ << (parity == 0 ? vqshrnb : vqshrnt)(s32, outputs, value, finish_.halves_->shift);
+      return;
+    }
     if (finish_.shifts_right_) {
       code_ << (finish_.uniform_ ? vrshl_by(s32, value, scalars_[RightShift])
                                  : vrshl(s32, value, value, constant(kShifts, end - 4)));
@@ -267,13 +313,24 @@ class Finish::Writer {
                           : (to_unsigned ? vqmovunt : vqmovnt))(s32, outputs, value);
   }
 
-  void store(Vec outputs, int64_t pixel, bool partly) {
+  void store(Vec outputs, Vec spare, int64_t pixel, bool partly) {
     const int64_t bytes = finish_.wide_ ? 2 : 1;
-    if (finish_.lines_ && finish_.lines_->half_shift() > 0) {
-      code_ << vqshrnb(s16, outputs, outputs, finish_.lines_->half_shift());
+    // Narrowing leaves the top of each half as it was.
+    const Vec codes = finish_.halves_ && finish_.has_table_ ? kIndices : outputs;
+    if (finish_.halves_) {
+      if (!finish_.uniform_) constant(kFactors, 2 * finish_.half_bytes());
+      code_ << vqrdmlash(s16, outputs, kFactors, scalars_[Offset]);
     } else if (bytes == 1) {
       add_scalar(vqadd, s16, outputs, Offset);
-      code_ << (finish_.full_range_ ? vqmovnb : vqmovunb)(s16, outputs, outputs);
+    }
+    if (finish_.lines_ && finish_.lines_->half_shift() > 0) {
+      code_ << vqshrnb(s16, codes, outputs, finish_.lines_->half_shift());
+    } else if (bytes == 1) {
+      code_ << (finish_.full_range_ ? vqmovnb : vqmovunb)(s16, codes, outputs);
+    }
+    if (finish_.has_table_) {
+      if (!finish_.halves_) code_ << vmovlb(u8, spare, codes);
+      code_ << vldrb(u16, outputs, kTable[finish_.halves_ ? codes : spare]);
     }
     add_scalar(vqadd, uN(8 * bytes), outputs, Headroom);
     add_scalar(vadd, i16, outputs, Restore);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "compiler/lower/matrix/helium/halves.h"
 #include "compiler/lower/matrix/helium/lines.h"
 #include "compiler/machine/code.h"
 
@@ -39,7 +40,15 @@ class Finish {
  public:
   Finish(DType dtype, std::vector<int32_t> bias, std::vector<Multiplier> multipliers,
          int32_t zero_point, CodeRange clamp);
-  explicit Finish(const Convolution& conv);
+  // The products of `seedable_pixels` have time to spare for loading a bias.
+  explicit Finish(const Convolution& conv, int64_t seedable_pixels = 0);
+
+  // If so, each sum must start from its channel's seed, and a constant channel's must stay there.
+  bool is_seeded() const { return seeded_; }
+  int32_t seed(int64_t channel) const { return bias_[channel]; }
+  bool is_constant(int64_t channel) const { return halves_ && is_constant_[channel]; }
+  // The routine's stream, its fifth argument, starts with one.
+  bool has_table() const { return has_table_; }
 
   // Appends the constants that write() loads for these channels.
   void pack(PackedStream& stream, int64_t first, int64_t channels) const;
@@ -73,7 +82,15 @@ class Finish {
     bool operator==(const Rescale&) const = default;
   };
 
+  bool fit_halves(const Convolution& conv);
+  bool fit_lines(const Convolution& conv);
+  // Of the constants of four channels, and of eight.
+  int64_t half_bytes() const;
+  int64_t group_bytes() const { return 2 * half_bytes() + (halves_ && !uniform_ ? 16 : 0); }
+
   bool wide_;
+  bool seeded_ = false;
+  bool has_table_ = false;
   std::vector<int32_t> bias_;
   std::vector<Rescale> rescales_;
   bool rounds_negatives_;
@@ -85,6 +102,9 @@ class Finish {
   std::vector<std::pair<Scalar, int32_t>> scalars_;
   // If set, the biases and mantissas are theirs, and `One` is their scale.
   std::optional<Lines> lines_;
+  // Likewise, and `RightShift` is their factor if they share it.
+  std::optional<Halves> halves_;
+  std::vector<bool> is_constant_;
 };
 
 // A 16-bit layer's mantissas have 15 bits, so a word has room to give each its own exponent too.

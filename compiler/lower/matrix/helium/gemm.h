@@ -90,6 +90,8 @@ class TiledGemm final : public Gemm {
 class QuadGemm final : public Gemm {
  public:
   static bool takes(const GemmShape& shape);
+  // Its products have time to spare for loading each sum's bias.
+  static bool can_seed(const GemmShape& shape);
   // A tile has up to `most_pixels`, in whole rows of `row_pixels`, which are no more than that.
   // `groups` are those of all of the layer's channels.
   QuadGemm(const Target& target, const GemmShape& shape, ChannelGroups groups, QuadFinish finish,

@@ -42,9 +42,22 @@ Lowering by_phases(const Layer& layer, const PlacedConvolution& conv, Method met
   return whole;
 }
 
+// A table can clamp for nothing.
+Convolution with_clamp_in_table(Convolution conv) {
+  if (!conv.table) return conv;
+  std::vector<int8_t> codes;
+  for (int code = INT8_MIN; code <= INT8_MAX; ++code) {
+    const int kept = std::clamp(code, conv.clamp.lowest, conv.clamp.highest);
+    codes.push_back(conv.table->values<int8_t>()[kept - INT8_MIN]);
+  }
+  conv.table = table(codes);
+  conv.clamp = {INT8_MIN, INT8_MAX};
+  return conv;
+}
+
 std::function<Lowering(const Layer&)> lower_by(Method method, int64_t variants = 1) {
   return [=](const Layer& layer) -> Lowering {
-    const Convolution plain(layer);
+    const Convolution plain = with_clamp_in_table(Convolution(layer));
     if (!plain.offsets_fit()) return offsets_too_far();
     const int64_t pixel_bytes = plain.output_channels * byte_size(plain.dtype);
     const PlacedConvolution conv{plain, pixel_bytes, plain.output_width * pixel_bytes};
@@ -76,13 +89,15 @@ KernelList helium_kernels() {
        .accepts = "int8 or int16; linear, pointwise, undilated 1-D, or any other window that is "
                   "contiguous in the input",
        .lower = helium::lower_by(helium::direct_convolution, helium::kGemmVariants),
-       .heeds_budget = true},
+       .heeds_budget = true,
+       .takes_table = true},
       {.name = "helium.conv",
        .ops = {"conv2d", "transposed_conv2d"},
        .set = InstructionSet::Helium,
        .accepts = "int8 or int16; any shape, if transposed with strides whose product is up to 256",
        .lower = helium::lower_by(helium::staged_convolution, helium::kGemmVariants),
-       .heeds_budget = true},
+       .heeds_budget = true,
+       .takes_table = true},
       {.name = "helium.depthwise",
        .ops = {"conv2d", "transposed_conv2d"},
        .set = InstructionSet::Helium,
@@ -95,7 +110,8 @@ KernelList helium_kernels() {
        .set = InstructionSet::Helium,
        .accepts = "int8 or int16; depthwise with any multiplier, or from one channel",
        .lower = helium::lower_by(helium::patch_convolution),
-       .heeds_budget = true},
+       .heeds_budget = true,
+       .takes_table = true},
       {.name = "helium.batch_matmul",
        .ops = {"batch_matmul"},
        .set = InstructionSet::Helium,

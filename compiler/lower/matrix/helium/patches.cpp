@@ -139,7 +139,7 @@ class PatchWriter {
 
   Array pack(const thumb::Filters& filters) const {
     const auto& [y, x] = conv_.window;
-    PackedStream stream;
+    PackedStream stream = conv_.start_stream();
     for (int64_t group = 0; group < std::ssize(groups_.firsts); ++group) {
       const int64_t first = groups_.firsts[group];
       stream.put(static_cast<int32_t>(first * plan_.element));
@@ -213,7 +213,8 @@ class PatchWriter {
         multiply();
         code_.fence();
         code_.add(r9, -middle() - (groups_.size > 1 ? 16 * groups_.size : 0));
-        finish_.write(code_, [&](const Code::Body& body) { code_.overlap(plan_.quads, body); });
+        finish_.write(code_, table_,
+                      [&](const Code::Body& body) { code_.overlap(plan_.quads, body); });
         code_ << ldr(r0, r7.then(4)) << cmp(r0, kLastGroup);
       });
     });
@@ -228,6 +229,7 @@ class PatchWriter {
   void locate() {
     code_ << ldrd(r2, r3, r0[0]) << ldrd(r4, r5, r0[8]) << ldrd(r6, r8, r0[16])
           << ldrd(r11, r7, r0[24]) << strd(r1, r4, scratch_);
+    if (conv_.table) code_ << str(r7, table_) << add(r7, r7, kTableBytes);
     code_.add(r9, r1, plan_.quads_position + middle());
     code_ << strd(r9, r11, middle_);
     code_.add(r0, r1, plan_.lanes == 1 ? 0 : plan_.offsets_position);
@@ -338,6 +340,7 @@ class PatchWriter {
   const Mem scratch_ = code_.slot(), input_ = code_.slot();
   const Mem middle_ = code_.slot(2);     // the middle quad, and the output
   const Mem addresses_ = code_.slot(4);  // of the first channel's first four words
+  const Mem table_ = conv_.table ? code_.slot() : Mem{};
 };
 
 std::optional<PatchPlan> best_patch_plan(const Layer& layer, const PlacedConvolution& conv,

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "compiler/lower/matrix/helium/finish.h"
+#include "compiler/lower/matrix/helium/halves.h"
 #include "compiler/lower/matrix/helium/lines.h"
 
 namespace thimble::helium {
@@ -12,12 +13,10 @@ namespace {
 
 //   q0-q3  the channels, narrowed into q0 and q1    r0-r6, r8  their offsets and multipliers
 //   q4     the bytes     q5  where they go          r10  the zero point, or r11 + 4
-//   q6-q7  the scale, shifts or clamp               r12  one
+//   q6-q7  the scale, shifts or clamp               r12  one    r7  the table
 // Shifts of words take q4 to q7, and leave the rest to share q0 to q3.
 constexpr std::array kQuadOffsets = {r0, r2, r4, r6};
 constexpr std::array kQuadMultipliers = {r1, r3, r5, r8};
-
-constexpr int kMostNarrowingShift = 16;
 
 }  // namespace
 
@@ -31,8 +30,9 @@ ChannelGroups::ChannelGroups(int64_t channels, int64_t set_size)
 
 std::optional<QuadFinish> QuadFinish::plan(const PlacedConvolution& conv,
                                            const thumb::Filters& filters,
-                                           const ChannelGroups& groups) {
+                                           const ChannelGroups& groups, bool may_seed) {
   QuadFinish finish;
+  finish.has_table_ = conv.table.has_value();
   const int64_t element = byte_size(conv.dtype);
   finish.channels_ = groups.size;
   finish.zero_point_ = filters.zero_point;
@@ -44,9 +44,13 @@ std::optional<QuadFinish> QuadFinish::plan(const PlacedConvolution& conv,
   for (const thumb::Filter& filter : filters.channels)
     finish.is_constant_.push_back(filter.constant.has_value());
   if (filters.bound() > INT32_MAX) return std::nullopt;
-  const bool exact = element == 2
-                         ? finish.plan_int16(filters, groups)
-                         : finish.fit_lines(filters, groups) || finish.plan_int8(filters, groups);
+  // Halves beat a line only if they need not add the bias.
+  const bool exact = element == 2 ? finish.plan_int16(filters, groups)
+                                  : (may_seed && finish.fit_halves(filters, groups)) ||
+                                        finish.fit_lines(filters, groups) ||
+                                        finish.fit_halves(filters, groups) ||
+                                        finish.plan_words(filters, groups);
+  finish.seeded_ = may_seed && finish.method_ != Method::Line;
   return exact ? std::optional(finish) : std::nullopt;
 }
 
@@ -60,25 +64,28 @@ bool QuadFinish::fit_lines(const thumb::Filters& filters, const ChannelGroups& g
   return true;
 }
 
-bool QuadFinish::plan_int8(const thumb::Filters& filters, const ChannelGroups& groups) {
-  shift_ = kMostNarrowingShift;
-  for (const thumb::Filter& filter : filters.channels) {
-    if (!filter.constant) shift_ = std::min(shift_, -filter.multiplier.exponent - 1);
+bool QuadFinish::fit_halves(const thumb::Filters& filters, const ChannelGroups& groups) {
+  const std::optional<Halves> fitted = Halves::fit(filters);
+  if (!fitted) return false;
+  method_ = Method::ShiftHalves;
+  shift_ = fitted->shift;
+  for (const int64_t first : groups.firsts) {
+    for (const auto& [bias, mantissa, factor] :
+         std::span(fitted->channels).subspan(first, channels_))
+      constants_.push_back({bias, mantissa, factor});
   }
-  if (shift_ < 0) return false;
-  // A half holds every code with 7 bits of fraction. With more, it must never saturate.
-  const bool halves = std::ranges::all_of(filters.channels, [&](const thumb::Filter& filter) {
-    const int rest = -filter.multiplier.exponent - shift_;
-    return filter.constant || rest <= 7 || (rest < 16 && filter.sums.bound() >> shift_ < INT16_MAX);
-  });
-  method_ = halves ? Method::ShiftHalves : Method::ShiftWords;
-  if (!halves) shift_ = 0;
+  return true;
+}
+
+bool QuadFinish::plan_words(const thumb::Filters& filters, const ChannelGroups& groups) {
+  method_ = Method::ShiftWords;
   for (const int64_t first : groups.firsts) {
     for (const thumb::Filter& filter : std::span(filters.channels).subspan(first, channels_)) {
+      if (!filter.constant && filter.multiplier.exponent >= 0) return false;
       constants_.push_back(
-          filter.constant ? Channel{(*filter.constant - zero_point_) * (4 << shift_), 1 << 30, 1}
-                          : Channel{filter.bias, filter.multiplier.mantissa,
-                                    -filter.multiplier.exponent - shift_});
+          filter.constant
+              ? Channel{(*filter.constant - zero_point_) * 4, 1 << 30, 1}
+              : Channel{filter.bias, filter.multiplier.mantissa, -filter.multiplier.exponent});
     }
   }
   return true;
@@ -110,24 +117,25 @@ int64_t QuadFinish::quad_cycles() const {
 
 void QuadFinish::pack(PackedStream& stream, int64_t group) const {
   const auto own = std::span(constants_).subspan(group * channels_, channels_);
-  const auto left_shift = [&](int64_t channel) {
-    return channel < channels_ ? -own[channel].shift : 0;
-  };
   if (method_ == Method::Line) stream.put(own[0].shift);
   for (int64_t i = 0; method_ == Method::ShiftHalves && i < 4; ++i)
-    stream.put(static_cast<int16_t>(left_shift(i / 2 + i % 2 * 2)));
+    stream.put(static_cast<int16_t>(own[std::min(i / 2 + i % 2 * 2, channels_ - 1)].shift));
   for (int64_t i = 0; method_ == Method::ShiftWords && i < channels_; ++i)
-    stream.put(left_shift(i));
+    stream.put(-own[i].shift);
   for (const Channel& channel : own) {
-    stream.put(channel.offset);
+    if (!seeded_) stream.put(channel.offset);
     stream.put(channel.multiplier);
   }
 }
 
-void QuadFinish::write(Code& code, const std::function<void(const Code::Body&)>& loop) const {
+void QuadFinish::write(Code& code, const Mem& table,
+                       const std::function<void(const Code::Body&)>& loop) const {
   load_constants(code);
   code.add(r9, sums_position(last_loaded()) - quad_bytes());
+  const Mem stream = has_table_ ? code.slot() : Mem{};
+  if (has_table_) code << str(r7, stream) << ldr(r7, table);
   loop([&] { write_quad(code); });
+  if (has_table_) code << ldr(r7, stream);
 }
 
 void QuadFinish::load_constants(Code& code) const {
@@ -139,15 +147,17 @@ void QuadFinish::load_constants(Code& code) const {
     const Reg value = i % 2 == 0 ? r10 : r12;
     code << ldr(value, r7.then(4)) << vdup(i32, q7 + -i, value);
   }
-  for (int64_t i = 0; i < channels_; ++i)
-    code << ldrd(kQuadOffsets[i], kQuadMultipliers[i], r7.then(8));
+  for (int64_t i = 0; i < channels_; i += seeded_ ? 2 : 1) {
+    code << (seeded_ ? ldrd(kQuadMultipliers[i], kQuadMultipliers[i + 1], r7.then(8))
+                     : ldrd(kQuadOffsets[i], kQuadMultipliers[i], r7.then(8)));
+  }
   if (method_ == Method::Int16) {
     if (clamp_.lowest != INT16_MIN) code << movw(r10, clamp_.lowest & 0xFFFF) << vdup(i16, q6, r10);
     if (clamp_.highest != INT16_MAX)
       code << movw(r12, clamp_.highest & 0xFFFF) << vdup(i16, q7, r12);
     if (channels_ > 2) code << add(r10, r11, 4);
   } else if (method_ != Method::Line) {
-    if (zero_point_ != 0) code.set(r10, zero_point_);
+    code.set(r10, zero_point_);
     if (clamp_.lowest < zero_point_) code << mov(r12, 1);
   }
 }
@@ -166,7 +176,7 @@ void QuadFinish::write_quad(Code& code) const {
     code << vldrw(u32, value, channel == last_loaded() ? at.moving() : at);
     if (method_ == Method::Line) {
       code << vmlas(s32, value, q7, kQuadOffsets[channel]);
-    } else {
+    } else if (!seeded_) {
       code << vadd(i32, value, value, kQuadOffsets[channel]);
     }
     const bool truncates = method_ == Method::Line || (wide && shift_ > 0);
@@ -180,9 +190,13 @@ void QuadFinish::write_quad(Code& code) const {
                          : (top ? vqshrnt : vqshrnb)(s32, halves, value, shift_));
   }
   const bool crowded = method_ == Method::ShiftWords;
-  const Vec offsets = crowded ? q2 : q5;
-  const Vec bytes = crowded ? q0 : q4;
+  Vec offsets = crowded ? q2 : q5;
+  Vec bytes = crowded ? q0 : q4;
   if (!wide) narrow_to_bytes(code, bytes, offsets);
+  if (has_table_) {
+    code << vldrb(u8, offsets, r7[bytes]);
+    std::swap(bytes, offsets);
+  }
   code << vldrw(u32, offsets, r9[-sums_position(last_loaded())]);
   if (!wide) return scatter(code, bytes, channels_, r11, offsets);
   for (int64_t pair = 0; 2 * pair < channels_; ++pair) {
@@ -196,11 +210,11 @@ void QuadFinish::write_quad(Code& code) const {
 
 void QuadFinish::narrow_to_bytes(Code& code, Vec result, Vec spare) const {
   // The usual zero point of a ReLU is one addition to all sixteen bytes.
-  const bool unsigned_first = method_ != Method::Line && zero_point_ == INT8_MIN;
+  const bool unsigned_first = method_ == Method::ShiftWords && zero_point_ == INT8_MIN;
   for (int64_t i = 0; i < std::min<int64_t>(channels_, 2); ++i) {
     const Vec halves = q0 + i;
-    if (method_ == Method::ShiftHalves) code << vrshl(s16, halves, halves, q7 + -i);
-    if (method_ != Method::Line && !unsigned_first && zero_point_ != 0)
+    if (method_ == Method::ShiftHalves) code << vqrdmlash(s16, halves, q7 + -i, r10);
+    if (method_ == Method::ShiftWords && !unsigned_first && zero_point_ != 0)
       code << vqadd(s16, halves, halves, r10);
     code << (half_shift_ > 0  ? (i == 1 ? vqshrnt : vqshrnb)(s16, result, halves, half_shift_)
              : unsigned_first ? (i == 1 ? vqmovunt : vqmovunb)(s16, result, halves)

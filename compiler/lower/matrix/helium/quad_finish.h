@@ -31,39 +31,49 @@ class QuadFinish {
  public:
   // Nothing for factors of a half or more, or for sums that may not fit 32 bits.
   static std::optional<QuadFinish> plan(const PlacedConvolution& conv,
-                                        const thumb::Filters& filters, const ChannelGroups& groups);
+                                        const thumb::Filters& filters, const ChannelGroups& groups,
+                                        bool may_seed = false);
 
   int64_t quad_bytes() const { return sums_position(channels_); }
   static int64_t sums_position(int64_t channel) { return 16 * (1 + channel); }
   // About, for choosing a tile.
   int64_t quad_cycles() const;
 
-  // The sums of such a channel must be 0.
+  // If so, each sum must start from its seed, and else from 0.
+  bool is_seeded() const { return seeded_; }
+  int32_t seed(int64_t group, int64_t member) const {
+    return constants_[group * channels_ + member].offset;
+  }
+  // The sums of such a channel must stay as they start.
   bool is_constant(int64_t channel) const { return is_constant_[channel]; }
+  bool has_table() const { return has_table_; }
   // Appends the constants that write() loads for a group. They are aligned to words.
   void pack(PackedStream& stream, int64_t group) const;
 
   // r7 is at the constants and moves past them, r9 is the first quad, and r11 the group's first
-  // channel in the output. `loop` repeats a body for each quad, and may count on lr.
-  void write(Code& code, const std::function<void(const Code::Body&)>& loop) const;
+  // channel in the output. `loop` repeats a body for each quad, and may count on lr. `table` is
+  // the word that holds the address of the layer's table, if it has one.
+  void write(Code& code, const Mem& table,
+             const std::function<void(const Code::Body&)>& loop) const;
 
  private:
   // Int8 takes the first method that is exact for the layer.
   enum class Method : uint8_t {
     Line,         // see Lines
-    ShiftHalves,  // the reference's steps, of whose shift all but `shift_` comes after narrowing
+    ShiftHalves,  // see Halves
     ShiftWords,   // the reference's steps
     Int16,        // (sum + offset) * multiplier >> 31, rounded there or by `shift_`
   };
   struct Channel {
     int32_t offset = 0;
     int32_t multiplier = 0;
-    int32_t shift = 0;  // to the right; for a line, the group's scale
+    int32_t shift = 0;  // to the right; for a line, the group's scale; for halves, the factor
   };
 
   QuadFinish() = default;
   bool fit_lines(const thumb::Filters& filters, const ChannelGroups& groups);
-  bool plan_int8(const thumb::Filters& filters, const ChannelGroups& groups);
+  bool fit_halves(const thumb::Filters& filters, const ChannelGroups& groups);
+  bool plan_words(const thumb::Filters& filters, const ChannelGroups& groups);
   bool plan_int16(const thumb::Filters& filters, const ChannelGroups& groups);
 
   int64_t last_loaded() const {
@@ -75,6 +85,8 @@ class QuadFinish {
   void scatter(Code& code, Vec words, int64_t bytes, Reg base, Vec offsets) const;
 
   Method method_ = Method::Line;
+  bool seeded_ = false;
+  bool has_table_ = false;
   int64_t channels_ = 0;   // of a group
   int64_t alignment_ = 0;  // of every store, up to 4
   int32_t zero_point_ = 0;

@@ -2,7 +2,8 @@
 // pixels passes, and QuadFinish rescales with its constants in registers too.
 //
 // The stream has, for each group of channels: its offset in a pixel, the filters that go together
-// chunk by chunk, and its rescaling constants.
+// chunk by chunk, after two copies of each one's seed if they have any, and its rescaling
+// constants.
 
 #include <algorithm>
 #include <numeric>
@@ -49,6 +50,11 @@ bool QuadGemm::takes(const GemmShape& shape) {
          (together * std::ssize(chunks) - 4) * chunks[0].lanes <= kMostStreamedBytes;
 }
 
+bool QuadGemm::can_seed(const GemmShape& shape) {
+  const int64_t chunks = std::ssize(split_depth(shape.dtype, shape.depth));
+  return ChannelGroups(shape.channels, shape.channels).size % 2 == 0 && chunks > 1 && chunks <= 3;
+}
+
 QuadGemm::QuadGemm(const Target& target, const GemmShape& shape, ChannelGroups groups,
                    QuadFinish finish, int64_t most_pixels, int64_t row_pixels)
     : shape_(shape),
@@ -69,8 +75,11 @@ QuadGemm::QuadGemm(const Target& target, const GemmShape& shape, ChannelGroups g
 
 void QuadGemm::pack(PackedStream& stream, int64_t first, const Weight& weight) const {
   for (int64_t group = 0; group < groups_per_call(); ++group) {
+    const int64_t index = first / shape_.channels * groups_per_call() + group;
     stream.put(static_cast<int32_t>(groups_.firsts[group] * byte_size(shape_.dtype)));
     for (int64_t part = 0; part < groups_.size; part += together_) {
+      for (int64_t i = 0; finish_.is_seeded() && i < 2 * together_; ++i)
+        stream.put(finish_.seed(index, part + i / 2));
       for (const Chunk& chunk : chunks_) {
         for (int64_t filter = part; filter < part + together_; ++filter) {
           const int64_t channel = first + groups_.firsts[group] + filter;
@@ -80,7 +89,7 @@ void QuadGemm::pack(PackedStream& stream, int64_t first, const Weight& weight) c
         }
       }
     }
-    finish_.pack(stream, first / shape_.channels * groups_per_call() + group);
+    finish_.pack(stream, index);
   }
 }
 
@@ -114,6 +123,7 @@ void QuadGemm::write(const Target& target) {
          << vadd(i32, q0, q0, r5) << rsb(r5, r2, 1) << mul(r5, r5, r4) << vdup(i32, q1, r5)
          << lsl(r4, r4, 2) << add(r2, r2, 3) << lsr(r2, r2, 2) << str(r2, quads_count)
          << ldr(r9, frame.quads) << ldr(r7, Code::argument(4));
+    if (finish_.has_table()) code.add(r7, kTableBytes);
     code.repeat(r2, quads, [&] {
       code << vmin(u32, q2, q0, q1) << vstrw(i32, q2, r9.then(finish_.quad_bytes()))
            << vsub(i32, q0, q0, r4);
@@ -123,7 +133,8 @@ void QuadGemm::write(const Target& target) {
       multiply(code, frame);
       code.fence();
       code << ldr(r9, frame.quads) << ldr(lr, quads_count);
-      finish_.write(code, [&](const Code::Body& body) { overlap_counted(code, lr, quads, body); });
+      finish_.write(code, Code::argument(4),
+                    [&](const Code::Body& body) { overlap_counted(code, lr, quads, body); });
     });
     code << ldrd(r0, r1, frame.input) << ldr(r2, frame.left);
     code.add(r0, tile_pixels * shape_.input_stride);
@@ -146,65 +157,88 @@ void QuadGemm::multiply(Code& code, const Frame& frame) const {
   for (int64_t i = 0; i < count; ++i)
     positions.push_back(positions.back() + chunks_[i / together_].lanes);
   const int64_t middle = (positions[held_] + positions[count]) / 2;
-  const int64_t sum_registers = together_ == 3 ? 6 : 4;
+  const bool seeded = finish_.is_seeded();
+  const auto seed_of = [&](int64_t filter) { return r7[8 * (filter - together_) - middle]; };
+  // The first of the two sums of a filter and a pair of pixels. Seeding needs a spare turn.
+  const auto sums_of = [&](int64_t pair, int64_t filter) {
+    if (seeded) return filter == 1 ? r4 : r0 + 8 * pair;
+    return r0 + 4 * ((together_ * pair + filter) % (together_ == 3 ? 3 : 2));
+  };
 
-  // Hands `store` each filter's sums, which take the registers from the `turn`th on.
-  const auto products = [&](std::span<Cursor> pixels, int64_t first_pixel, int64_t turn,
-                            const std::function<void(int64_t filter, Reg sums)>& store) {
+  // Calls `after` behind each multiply, with the index of its filter's chunk.
+  const auto products = [&](std::span<Cursor> pixels, int64_t pair,
+                            const std::function<void(int64_t index, int64_t pixel)>& after) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t filter = i % together_;
       const Vec weights = q0 + (i < held_ ? i : held_ + i % 2);
-      const Reg sums = r0 + 2 * ((turn + std::ssize(pixels) * filter) % sum_registers);
       if (i >= held_) code << vldrb(lane_type(i), weights, r7[positions[i] - middle]);
-      for (int64_t pixel = 0; pixel < std::ssize(pixels); ++pixel) {
-        if (filter == 0) {
-          const int64_t position =
-              (first_pixel + pixel) * shape_.input_stride + chunks_[i / together_].first * element;
-          code << predicated(vldr(element)(lane_type(i), q6 + pixel,
-                                           pixels[pixel].at(position, element * kByteReach)),
-                             shape_.depth < chunks_[0].lanes);
-        }
-        code << (i < together_ ? vmlav(lane_type(i), sums + 2 * pixel, q6 + pixel, weights)
-                               : vmlava(lane_type(i), sums + 2 * pixel, q6 + pixel, weights));
+      for (int64_t pixel = 0; filter == 0 && pixel < std::ssize(pixels); ++pixel) {
+        const int64_t position =
+            (2 * pair + pixel) * shape_.input_stride + chunks_[i / together_].first * element;
+        code << predicated(vldr(element)(lane_type(i), q6 + pixel,
+                                         pixels[pixel].at(position, element * kByteReach)),
+                           shape_.depth < chunks_[0].lanes);
       }
-      if (i >= count - together_) store(filter, sums);
+      for (int64_t pixel = 0; pixel < std::ssize(pixels); ++pixel) {
+        const Reg sum = sums_of(pair, filter) + 2 * pixel;
+        code << (i < together_ && !seeded ? vmlav(lane_type(i), sum, q6 + pixel, weights)
+                                          : vmlava(lane_type(i), sum, q6 + pixel, weights));
+        after(i, pixel);
+      }
     }
   };
 
-  // The last sums of a quad are stored in the next pass, when they are ready.
+  // The last sums of a quad are stored in the next pass, when they are ready, and that moves r9.
   const int64_t last_place = 16 * (together_ - 1);
-  const Reg last_sums = r0 + 2 * ((4 * together_ - 2) % sum_registers);
-  const auto store_last = [&] {
-    code << strd(last_sums + 2, last_sums, r9[last_place - finish_.quad_bytes()]);
+  const auto store = [&](int64_t pair, int64_t filter, bool late) {
+    const int64_t place = 16 * filter + 8 - 8 * pair - last_place;
+    const Reg sums = sums_of(pair, filter);
+    code << strd(
+        sums + 2, sums,
+        place == 0 ? r9.then(finish_.quad_bytes()) : r9[place - (late ? finish_.quad_bytes() : 0)]);
+  };
+  const auto seed = [&](int64_t pair, int64_t filter) {
+    code << ldrd(sums_of(pair, filter), sums_of(pair, filter) + 2, seed_of(filter));
   };
   const bool has_tail = tile_pixels % 4 != 0 ||
                         std::ranges::any_of(shape_.runs, [](int64_t run) { return run % 4 != 0; });
   code << ldr(r5, frame.quads);
+  code.add(r5, QuadFinish::sums_position(0) + last_place - finish_.quad_bytes());
   code.count_down(r12, groups_.size / together_, [&] {
-    code << add(r5, r5, QuadFinish::sums_position(0)) << ldr(r1, frame.input)
-         << ldr(lr, frame.pixels) << mov(r9, r5) << mov(r3, r1) << lsr(lr, lr, 2);
+    code << ldr(r1, frame.input) << ldr(lr, frame.pixels) << mov(r9, r5) << mov(r3, r1)
+         << lsr(lr, lr, 2);
+    if (seeded) code << ldrd(r0, r2, r7.then(8 * together_));
     for (int64_t i = 0; i < held_; ++i)
       code << vldrb(lane_type(i), q0 + i, r7.then(positions[i + 1] - positions[i]));
     code.add(r7, middle - positions[held_]);
     std::array pixels{Cursor(code, r1), Cursor(code, r3)};
     const auto quad = [&] {
-      store_last();
+      if (!seeded) store(1, together_ - 1, true);
       for (const int64_t pair : {0, 1}) {
-        products(pixels, 2 * pair, 2 * together_ * pair, [&](int64_t filter, Reg sums) {
-          if (pair == 0 || filter < together_ - 1)
-            code << strd(sums + 2, sums, r9[16 * filter + 8 - 8 * pair]);
+        products(pixels, pair, [&](int64_t i, int64_t pixel) {
+          // Seeded, each gap behind the first filter serves the sums of the other pair.
+          if (seeded && (i == 0 || i == 2)) {
+            if (pixel == 0) store(1 - pair, i == 0 ? 1 : 0, pair == 0);
+            if (pixel == 1) seed(1 - pair, i == 0 ? 1 : 0);
+          }
+          if (!seeded && pixel == 1 && i >= count - together_ && (pair == 0 || i < count - 1))
+            store(pair, i % together_, false);
         });
       }
       for (Cursor& pixel : pixels) pixel.rebase(4 * shape_.input_stride);
-      code << add(r9, r9, finish_.quad_bytes());
     };
     code.settle({&pixels[0], &pixels[1]}, quad);
     code.repeat(lr, per_tile([](int64_t pixels) { return pixels / 4; }), quad, has_tail);
-    store_last();
+    store(1, together_ - 1, true);
+    if (seeded) store(1, 0, true);
     if (has_tail) {
       const auto single = [&] {
-        products(std::span(pixels).first(1), 0, 0,
-                 [&](int64_t filter, Reg sum) { code << str(sum, r9[16 * filter + 12]); });
+        for (int64_t filter = 0; seeded && filter < together_; ++filter) seed(0, filter);
+        products(std::span(pixels).first(1), 0, [&](int64_t i, int64_t) {
+          const int64_t filter = i % together_;
+          if (i >= count - together_)
+            code << str(sums_of(0, filter), r9[16 * filter + 12 - last_place]);
+        });
         pixels[0].rebase(shape_.input_stride);
         code << sub(r9, r9, 4);
       };
@@ -213,7 +247,7 @@ void QuadGemm::multiply(Code& code, const Frame& frame) const {
       code.repeat(lr, per_tile([](int64_t pixels) { return pixels % 4; }), single, true);
     }
     code.add(r7, positions[count] - middle);
-    if (together_ < groups_.size) code.add(r5, 16 * together_ - QuadFinish::sums_position(0));
+    if (together_ < groups_.size) code.add(r5, 16 * together_);
   });
 }
 

@@ -7,6 +7,13 @@
 
 namespace thimble::helium {
 
+PackedStream PlacedConvolution::start_stream() const {
+  PackedStream stream;
+  for (int64_t byte = 0; table && byte < kTableBytes; ++byte)
+    stream.put(table->values<int8_t>()[byte ^ 128]);
+  return stream;
+}
+
 int64_t most_pass_rows(const Layer& layer, const PlacedConvolution& conv) {
   const int64_t lead = layer.scratch_budget / 4;
   // The larger tensor is there whole, so it is rows of the smaller that count.

@@ -14,7 +14,12 @@ namespace thimble::helium {
 struct PlacedConvolution : Convolution {
   int64_t pixel_stride;
   int64_t row_stride;
+
+  // A routine's stream starts with the layer's table, if it has one, in the order of unsigned
+  // bytes.
+  PackedStream start_stream() const;
 };
+inline constexpr int64_t kTableBytes = 256;
 
 // An output that overlaps its input must lead it by a whole pass of rows, and along a chain of
 // layers those leads add up. So a pass has only as many rows as the budget excuses.

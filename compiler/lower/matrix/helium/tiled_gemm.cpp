@@ -13,9 +13,10 @@ namespace {
 //   r0, r2, ... r10  sums                                     r9          where they go
 class Products {
  public:
-  // Unless it is `unrolled`, the depth takes a loop of its own.
+  // Unless it is `unrolled`, the depth takes a loop of its own. If it is `seeded`, the stream has
+  // the first value of each pair's sums before its weights.
   Products(Code& code, const GemmShape& shape, const std::vector<Chunk>& chunks, SumRow row,
-           int64_t pixels, bool unrolled)
+           int64_t pixels, bool unrolled, bool seeded)
       : code_(code),
         shape_(shape),
         chunks_(chunks),
@@ -23,6 +24,7 @@ class Products {
         pixels_(pixels),
         steps_(std::ssize(chunks)),
         unrolled_(unrolled),
+        seeded_(seeded),
         resident_(pixels * steps_ <= 6 ? steps_
                   : unrolled           ? 6 / pixels - 1
                                        : 1) {}
@@ -74,6 +76,10 @@ class Products {
     const LaneType type = sN(128 / chunks_[index].lanes);
     for (int64_t pixel = 0; pixel < pixels_; ++pixel) {
       if (index >= resident_) load_input(pixel, index);
+      if (index == 0 && seeded_) {
+        code_ << ldrd(r0 + 4 * pixel, r2 + 4 * pixel,
+                      pixel == 0 ? r7.then(8) : r7[-8 - 2 * chunks_[0].lanes]);
+      }
       for (int64_t channel = 0; channel < channels; ++channel) {
         const Reg sum = r0 + 2 * (pixel * channels + channel);
         const Vec weights = q6 + channel % 2;
@@ -81,8 +87,8 @@ class Products {
           code_ << vldrb(type, weights, r7.then(chunks_[index].lanes));
         if (pixel == 0 && shape_.nibbles && weights == q6)
           shape_.nibbles->unpack(code_, type, q6, q7);
-        code_ << (index == 0 ? vmlav(type, sum, input(pixel, index), weights)
-                             : vmlava(type, sum, input(pixel, index), weights));
+        code_ << (index == 0 && !seeded_ ? vmlav(type, sum, input(pixel, index), weights)
+                                         : vmlava(type, sum, input(pixel, index), weights));
         if (index < steps_ - 1 || channel % 2 == 0) continue;
         if (shape_.nibbles) shape_.nibbles->separate(code_, sum + -2, sum);
         // r9 follows the middle pixel, and reaches the others from there.
@@ -101,6 +107,7 @@ class Products {
   int64_t pixels_;
   int64_t steps_;
   bool unrolled_;
+  bool seeded_;
   int64_t resident_;  // steps whose inputs stay loaded
   std::vector<Cursor> inputs_;
   Cursor sums_{code_, r9};
@@ -182,10 +189,12 @@ void TiledGemm::write_tile(Code& code, const Frame& frame, int64_t pixels) const
                                                 saved >= byte_price * (steps - 4) * step_bytes);
 
   code << ldr(r7, Code::argument(4));
+  if (finish_.has_table()) code.add(r7, kTableBytes);
   const int64_t overlap = blocks_.count() * blocks_.size - shape_.channels;
   code.count_down(frame.blocks, blocks_.count(), [&] {
     code << ldr(r9, frame.sums);
-    Products(code, shape_, chunks_, row, pixels, unrolled).write(tile_channels_);
+    Products(code, shape_, chunks_, row, pixels, unrolled, finish_.is_seeded())
+        .write(tile_channels_);
     code.fence();
     Cursor stream(code, r7);
     finish_.write(code, stream,
@@ -206,10 +215,13 @@ void TiledGemm::pack(PackedStream& stream, int64_t first, const Weight& weight) 
   for (int64_t block = 0; block < blocks_.count(); ++block) {
     const int64_t base = first + blocks_.first(block);
     for (int64_t tile = 0; tile < row.slots(); tile += tile_channels_) {
+      for (int64_t slot = tile; finish_.is_seeded() && slot < tile + 2; ++slot)
+        stream.put(finish_.seed(base + std::min(row.channel_in(slot), row.channels - 1)));
       for (const Chunk& chunk : chunks_) {
         const auto code = [&](int64_t slot, int64_t k) {
           const int64_t channel = row.channel_in(slot);
-          const bool counts = channel < row.channels && k >= chunk.fresh && k < shape_.depth;
+          const bool counts = channel < row.channels && k >= chunk.fresh && k < shape_.depth &&
+                              !finish_.is_constant(base + channel);
           return counts ? weight(base + channel, k) : int8_t{0};
         };
         for (int64_t slot = tile; slot < std::min(tile + tile_channels_, row.slots());
