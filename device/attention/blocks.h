@@ -1,6 +1,6 @@
 #pragma once
 
-// Attention of int8 without a mask, for many queries. One routine takes all those of a head, a few
+// Attention without a mask, for many queries. One routine takes all those of a head, a few
 // at a time. compiler/lower/attention/blocks.h has the offsets of a Head's members.
 
 #include "attention.h"
@@ -16,15 +16,17 @@ struct HeadScaling {
   int32_t value_zero_point;
   int32_t offset;
   int32_t shift;
+  int32_t limit;
+  int32_t score_shift;
 };
 
 // The routine uses up the first three.
 struct Head {
-  const int8_t* queries;
-  int8_t* output;
+  const void* queries;
+  void* output;
   int32_t lines;  // at least 1
-  const int8_t* keys;
-  const int8_t* values;
+  const void* keys;
+  const void* values;
   void* scratch;
   HeadScaling scaling;
 };
@@ -44,18 +46,18 @@ struct InBlocks {
   AttendHead* routine;
 };
 
-inline void attend_in_blocks(const InBlocks& p, const int8_t* queries, const int8_t* keys,
-                             const int8_t* values, int8_t* output, void* scratch, Rows rows) {
+inline void attend_in_blocks(const InBlocks& p, const void* queries, const void* keys,
+                             const void* values, void* output, void* scratch, Rows rows) {
   Head head;
   head.scratch = scratch;
   head.scaling = p.scaling;
   for (int32_t batch = 0; batch < p.batches; ++batch) {
     for (int32_t shared = 0, own = 0; shared < p.key_heads; ++shared) {
-      head.keys = keys + batch * p.key.batch + shared * p.key.head;
-      head.values = values + batch * p.value.batch + shared * p.value.head;
+      head.keys = static_cast<const uint8_t*>(keys) + p.key.to_head(batch, shared);
+      head.values = static_cast<const uint8_t*>(values) + p.value.to_head(batch, shared);
       for (int32_t member = 0; member < p.group; ++member, ++own) {
-        head.queries = queries + batch * p.query.batch + own * p.query.head;
-        head.output = output + batch * p.output.batch + own * p.output.head;
+        head.queries = static_cast<const uint8_t*>(queries) + p.query.to_head(batch, own);
+        head.output = static_cast<uint8_t*>(output) + p.output.to_head(batch, own);
         head.lines = rows.end - rows.begin;
         p.routine(&head);
       }
@@ -63,8 +65,8 @@ inline void attend_in_blocks(const InBlocks& p, const int8_t* queries, const int
   }
 }
 
-inline void attend_in_blocks(const InBlocks& p, const int8_t* queries, const int8_t* keys,
-                             const int8_t* values, int8_t* output, void* scratch) {
+inline void attend_in_blocks(const InBlocks& p, const void* queries, const void* keys,
+                             const void* values, void* output, void* scratch) {
   attend_in_blocks(p, queries, keys, values, output, scratch, Rows{0, p.queries});
 }
 

@@ -200,15 +200,26 @@ TEST(AttentionKernels, HeliumMatchesTheReference) {
 TEST(AttentionKernels, BlocksOfQueriesMatchTheReference) {
   Random random(8);
   std::vector<TestLayer> layers;
-  const std::vector<std::pair<int64_t, int64_t>> lengths_and_depths{
-      {4, 12}, {5, 4},   {6, 7},   {7, 32},  {16, 8},  {19, 5},
-      {32, 6}, {33, 37}, {65, 16}, {90, 20}, {256, 9}, {255, 128}};
-  for (const auto& [length, depth] : lengths_and_depths) {
-    layers.push_back(attention_layer(
-        random, {random.integer(1, 2), random.integer(1, 2), random.integer(1, 2),
-                 random.integer(2, 9), length, depth, random.integer(1, 13), DType::Int8,
-                 TestMask::None, true, random.pick({3.F, 1.F, 30.F, 1e-4F})}));
-  }
+  const auto add_layers = [&](DType dtype, int most) {
+    for (const auto& [length, depth] : {std::pair(4, 12),
+                                        {5, 4},
+                                        {6, 7},
+                                        {7, 32},
+                                        {16, 8},
+                                        {19, 5},
+                                        {32, 6},
+                                        {33, 37},
+                                        {65, 16},
+                                        {90, 20},
+                                        {most, 9},
+                                        {most - 1, most / 2}}) {
+      layers.push_back(attention_layer(
+          random, {random.integer(1, 2), random.integer(1, 2), random.integer(1, 2),
+                   random.integer(2, 9), length, depth, random.integer(1, 13), dtype,
+                   TestMask::None, true, random.pick({3.F, 1.F, 30.F, 1e-4F})}));
+    }
+  };
+  add_layers(DType::Int8, 256);
   KernelList in_blocks = thimble_kernels();
   for (KernelDescriptor& descriptor : in_blocks) {
     descriptor.lower = [lower = descriptor.lower](Layer layer) {
@@ -218,6 +229,7 @@ TEST(AttentionKernels, BlocksOfQueriesMatchTheReference) {
     };
   }
   check_kernels("cortex-m4", layers, {.prefix = "dsp.", .kernels = &in_blocks});
+  add_layers(DType::Int16, 128);
   check_kernels("cortex-m55", layers, {.prefix = "helium.", .kernels = &in_blocks});
 }
 

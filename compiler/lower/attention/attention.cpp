@@ -190,16 +190,17 @@ class AttentionLowering {
 
   std::optional<Kernel> in_blocks(InstructionSet set) const {
     const int64_t queries = queries_[Attention::kPosition];
-    if (bytes_ != 1 || masking_ != Masking::None || !sums(set).is_contiguous() || queries == 1)
+    if (masking_ != Masking::None || !sums(set).is_contiguous() || queries == 1)
       return std::nullopt;
     const std::vector<int64_t> query_strides = op_.strides(Attention::kQueries, layer_.input());
     const std::vector<int64_t> output_strides = op_.strides(Attention::kQueries, layer_.output());
     const int64_t heads = key_heads() * group();
     const Attention::Scaling scaling = integer_scaling();
-    const HeadShape shape{{length(), depth(), key_strides_[Attention::kPosition]},
-                          {width(), length(), value_strides_[Attention::kChannel]},
-                          query_strides[Attention::kPosition],
-                          output_strides[Attention::kPosition],
+    const HeadShape shape{dtype_,
+                          {length(), depth(), scores().row_stride},
+                          {width(), length(), sums(set).row_stride},
+                          query_strides[Attention::kPosition] * bytes_,
+                          output_strides[Attention::kPosition] * bytes_,
                           scaling.slope,
                           heads,
                           queries};
@@ -217,17 +218,19 @@ class AttentionLowering {
                              {"key_heads", values_[Attention::kHead]},
                              {"group", group()},
                              {"queries", queries},
-                             {"query", strides(query_strides, 1)},
-                             {"key", strides(key_strides_, 1)},
-                             {"value", strides(value_strides_, 1)},
-                             {"output", strides(output_strides, 1)},
+                             {"query", strides(query_strides, bytes_)},
+                             {"key", strides(key_strides_, bytes_)},
+                             {"value", strides(value_strides_, bytes_)},
+                             {"output", strides(output_strides, bytes_)},
                              {"scaling", Fields{{"powers", scaling.powers},
                                                 {"slope", scaling.slope},
                                                 {"mantissa", scaling.mantissa},
                                                 {"value_zero_point",
                                                  layer_.input(Attention::kValues).zero_point()},
                                                 {"offset", output_offset(scaling.output_shift)},
-                                                {"shift", scaling.output_shift}}},
+                                                {"shift", scaling.output_shift},
+                                                {"limit", scaling.limit},
+                                                {"score_shift", scaling.score_shift}}},
                              {"routine", blocks->routine}},
                   .inputs = identity_permutation(layer_.node.inputs.size()),
                   .scratch_bytes = blocks->scratch_bytes,

@@ -1,6 +1,6 @@
 #pragma once
 
-// Unmasked int8 attention over a block of queries at a time, which share their loads and their
+// Unmasked attention over a block of queries at a time, which share their loads and their
 // fixed costs. A last block that is short repeats its last query.
 
 #include "compiler/lower/attention/work.h"
@@ -23,17 +23,20 @@ enum HeadField : uint8_t {
   kHeadMantissa = 32,
   kHeadValueZero = 36,
   kHeadOffset = 40,
-  kHeadShift = 44
+  kHeadShift = 44,
+  kHeadLimit = 48,
+  kHeadScoreShift = 52
 };
 
-// Rows of adjacent bytes.
-struct ByteMatrix {
+// Rows of adjacent elements. Here and below, strides are in bytes.
+struct HeadMatrix {
   int64_t rows, depth, row_stride;
 };
 
 struct HeadShape {
-  ByteMatrix keys;
-  ByteMatrix values;  // a row is a channel
+  DType dtype;
+  HeadMatrix keys;
+  HeadMatrix values;  // a row is a channel
   int64_t query_stride, output_stride;
   int32_t slope;           // see Attention::Scaling
   int64_t heads, queries;  // in a run of the model

@@ -15,7 +15,7 @@ namespace thimble::attention {
 namespace {
 
 // A matrix in scratch.
-struct StackedRows : ByteMatrix {
+struct StackedRows : HeadMatrix {
   int64_t start;
 
   int64_t tiles() const { return ceil_div(rows, 4); }
@@ -271,10 +271,12 @@ class DspBlocks {
 
 std::optional<Blocks> dsp_blocks(const Target& target, const HeadShape& shape) {
   // Rows are read in words, and 256 times a sum fits in one, as does twice the slope.
-  const auto fits = [](const ByteMatrix& matrix) {
+  const auto fits = [](const HeadMatrix& matrix) {
     return matrix.depth >= 4 && matrix.depth <= 256;
   };
-  if (!fits(shape.keys) || !fits(shape.values) || shape.slope >= 1 << 30) return std::nullopt;
+  if (shape.dtype != DType::Int8 || !fits(shape.keys) || !fits(shape.values) ||
+      shape.slope >= 1 << 30)
+    return std::nullopt;
   return DspBlocks(target, shape).write();
 }
 
