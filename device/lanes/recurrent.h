@@ -8,8 +8,21 @@
 namespace thimble {
 namespace lanes {
 
+// For a Cell that scales the sums itself.
+template <bool kBytes>
+struct PlainSums {
+  static constexpr bool kTakesBytes = kBytes;
+
+  const int8_t* weights;
+  RowSums* sum_rows;
+
+  void operator()(const void* vector, const int32_t* /*addend*/, int32_t* output) const {
+    sum_rows(weights, vector, output, 0);
+  }
+};
+
 // output = addend + sums * multipliers / 2^32, after the layer's shift. For a vector of bytes, what
-// its zero point adds to each sum follows the multipliers.
+// makes up for its zero point follows the multipliers.
 using RescaleSums = void(const int32_t* sums, const int32_t* multipliers, const int32_t* addend,
                          int32_t* output);
 
@@ -17,13 +30,12 @@ template <bool kBytes>
 struct Projection {
   static constexpr bool kTakesBytes = kBytes;
 
-  const int8_t* weights;
+  PlainSums<kBytes> sums;
   const int32_t* multipliers;
-  RowSums* sum_rows;
   RescaleSums* rescale;
 
   void operator()(const void* vector, const int32_t* addend, int32_t* output) const {
-    sum_rows(weights, vector, output, 0);
+    sums(vector, addend, output);
     rescale(output, multipliers, addend, output);
   }
 };
@@ -56,16 +68,17 @@ struct RoutineConversion {
   void store_all(const void* values, void* codes, int32_t) const { convert(values, codes); }
 };
 
-// It finds the rest of the scratch from the first gate that it reads.
-using Cell = void(int32_t* gates, int16_t* h, void* y, const int32_t* table);
+// The sums come a unit at a time, or with Helium four, and so do their biases and multipliers.
+using Cell = void(const int32_t* from_x, const int32_t* from_h, const int32_t* constants,
+                  int16_t* h, void* y, int32_t* c, const int32_t* table);
 
-template <bool kLstm>
 struct RoutineCell {
   const int32_t* table;
+  const int32_t* constants;
   Cell* update;
 
   void operator()(const scalar::recurrent::Vectors& v, int32_t, int32_t, void* y) const {
-    update(kLstm ? v.from_h : v.from_x, v.h, y, table);
+    update(v.from_x, v.from_h, constants, v.h, y, v.c, table);
   }
 };
 

@@ -180,11 +180,12 @@ struct Layer {
   int32_t stride;
   bool reverse;
   bool multiplies_codes;  // those of the first h, in its only step
+  bool loads_h;           // into scratch, which an LSTM that multiplies codes need not
   int32_t x_zero_point;
   int32_t h_zero_point;
   Projection from_x;
   Projection from_h;
-  const int32_t* x_bias;
+  const int32_t* x_bias;  // both null if the cell has them
   const int32_t* h_bias;  // null for an LSTM
   Cell cell;
   Conversions h_first, h_last, c_first, c_last;
@@ -207,8 +208,7 @@ struct Layer {
   template <typename X, typename H, typename Y, typename Last>
   void run(const Vectors& v, int32_t sequence, const X* x, const H* h, Y* y, Last* last) const {
     h += sequence * hidden;
-    // An LSTM reads h only to multiply it.
-    if (h_bias || !multiplies_codes) h_first.load_all(h, v.h, hidden);
+    if (loads_h) h_first.load_all(h, v.h, hidden);
     for (int32_t step = 0; step < steps; ++step) {
       const int32_t row = (reverse ? steps - 1 - step : step) * batch + sequence;
       from_x(vector_of(x + row * inputs, inputs, x_zero_point, v.x), x_bias, v.from_x);

@@ -5,7 +5,6 @@
 
 #include <array>
 #include <limits>
-#include <numeric>
 
 #include "compiler/lower/arithmetic/lanes/loop.h"
 #include "compiler/lower/elementwise.h"
@@ -35,6 +34,8 @@ struct RecurrentLayer {
   bool multiplies_codes() const {
     return !resets_early() && recurrent::multiplies_codes(layer.input(0), layer.input(1));
   }
+  // An LSTM reads h only to multiply it.
+  bool loads_h() const { return gru || !multiplies_codes(); }
   // `side` is 0 for x and 1 for h. An LSTM's one bias counts as that of x.
   Array weights(size_t side) const { return to_float(layer.constant(states + 1 + side).value()); }
   std::optional<Array> bias(size_t side) const {
@@ -74,24 +75,26 @@ class RecurrentLowering : RecurrentLayer {
     if (layer.input().dtype == DType::Int16 && layer.input().zero_point() != 0)
       return Refusal{"needs a zero point of 0 at 16 bits"};
     const auto [cell_type, cell_params] = cell();
-    const Fields params{{"steps", n.steps},
-                        {"batch", n.batch},
-                        {"inputs", n.input},
-                        {"hidden", n.hidden},
-                        {"stride", stride_},
-                        {"reverse", reverse()},
-                        {"multiplies_codes", multiplies_codes()},
-                        {"x_zero_point", layer.input().zero_point()},
-                        {"h_zero_point", layer.input(1).zero_point()},
-                        {"from_x", packed(from_x_, 0, gates)},
-                        {"from_h", packed(from_h_, 0, resets_early() ? 2 : gates)},
-                        {"x_bias", biases(from_x_, 0, gates)},
-                        {"h_bias", lstm ? null_pointer() : biases(from_h_, 0, gates)},
-                        {"cell", cell_params},
-                        {"h_first", loading(0)},
-                        {"h_last", storing(0)},
-                        {"c_first", loading(1)},
-                        {"c_last", storing(1)}};
+    const Fields params{
+        {"steps", n.steps},
+        {"batch", n.batch},
+        {"inputs", n.input},
+        {"hidden", n.hidden},
+        {"stride", stride_},
+        {"reverse", reverse()},
+        {"multiplies_codes", multiplies_codes()},
+        {"loads_h", loads_h()},
+        {"x_zero_point", layer.input().zero_point()},
+        {"h_zero_point", layer.input(1).zero_point()},
+        {"from_x", packed(from_x_, 0, gates)},
+        {"from_h", packed(from_h_, 0, resets_early() ? 2 : gates)},
+        {"x_bias", has_written_cell() ? null_pointer() : biases(from_x_, 0, gates)},
+        {"h_bias", lstm || has_written_cell() ? null_pointer() : biases(from_h_, 0, gates)},
+        {"cell", cell_params},
+        {"h_first", loading(0)},
+        {"h_last", storing(0)},
+        {"c_first", loading(1)},
+        {"c_last", storing(1)}};
     const std::string type = fmt::format(
         "scalar::recurrent::Layer<thimble::{}, thimble::{}, thimble::{}>", projection_type(),
         cell_type,
@@ -129,14 +132,19 @@ class RecurrentLowering : RecurrentLayer {
             vector_scale, n.hidden};
   }
 
-  // The entries of gates [first, end), `width` to a row, with each gate padded to the stride.
+  bool has_written_cell() const { return set_ >= InstructionSet::Dsp && !resets_early(); }
+
+  // The entries of gates [first, end), `width` to a row, in the order in which the cell takes them.
+  // Each gate is padded to the stride.
   template <typename T>
   std::vector<T> padded(const std::vector<T>& values, int64_t first, int64_t end,
                         int64_t width = 1) const {
     std::vector<T> result((end - first) * stride_ * width);
-    for (int64_t gate = first; gate < end; ++gate) {
-      std::copy_n(&values[gate * n.hidden * width], n.hidden * width,
-                  &result[(gate - first) * stride_ * width]);
+    for (int64_t row = first * n.hidden; row < end * n.hidden; ++row) {
+      const int64_t gate = row / n.hidden - first, unit = row % n.hidden;
+      const int64_t place =
+          has_written_cell() ? place_in_cell(set_, gates, gate, unit) : gate * stride_ + unit;
+      std::copy_n(&values[row * width], width, &result[place * width]);
     }
     return result;
   }
@@ -145,11 +153,12 @@ class RecurrentLowering : RecurrentLayer {
     return table(padded(from.bias, first, end));
   }
 
-  std::string_view projection_type() const {
+  std::string projection_type() const {
     return set_ == InstructionSet::Portable ? "scalar::recurrent::Projection"
-           : set_ == InstructionSet::Armv6M ? "lanes::OffsetProjection"
-           : set_ == InstructionSet::Dsp    ? "lanes::Projection<false>"
-                                            : "lanes::Projection<true>";
+           : set_ == InstructionSet::Armv6M
+               ? "lanes::OffsetProjection"
+               : fmt::format("lanes::{}<{}>", has_written_cell() ? "PlainSums" : "Projection",
+                             set_ == InstructionSet::Helium);
   }
 
   // The int8 tensor whose codes the projection multiplies, if any.
@@ -160,27 +169,25 @@ class RecurrentLowering : RecurrentLayer {
   bool takes_bytes(const recurrent::Projection& from) const {
     return set_ == InstructionSet::Helium && bytes_of(from) != nullptr;
   }
-  bool has_excess(const recurrent::Projection& from) const {
-    return takes_bytes(from) && bytes_of(from)->zero_point() != 0;
-  }
 
   RowProducts products(const recurrent::Projection& from, std::span<const int8_t> codes) const {
     return {codes, from.depth, takes_bytes(from) ? DType::Int8 : DType::Int16, runs_,
             bytes_of(from) ? UINT8_MAX : -INT16_MIN};
   }
 
+  SumScaling scaling_of(const recurrent::Projection& from) const {
+    return {from, products(from, from.weights),
+            takes_bytes(from) ? bytes_of(from)->zero_point() : 0};
+  }
+
   // A lanes::RescaleSums.
-  Routine rescaling(const recurrent::Projection& from, int64_t rows) const {
-    using enum lanes::Operation;
-    const bool saturates = products(from, from.weights).largest_sum() > INT32_MAX >> from.shift;
+  Routine rescaling(const SumScaling& scaling, int64_t rows) const {
     const lanes::LoopShape shape{
         "RescaleSums", std::vector<lanes::Stream>(4, {DType::Int32}), 0, rows, 0, 32, rows * runs_};
     return write_loop(layer, set_, shape, [&](lanes::Lanes& code) {
-      lanes::Lane sum = code.load(0);
-      if (has_excess(from)) sum = code(Subtract, sum, code.load(1, rows));
-      sum = code(saturates ? ShiftLeftSaturating : ShiftLeft, sum, from.shift);
-      const auto multiplier = code.load(1);
-      code.store(3, code(RoundedTopAdd, sum, multiplier, code.load(2)));
+      code.store(3, scaling.apply(
+                        code, code.load(0), [&] { return code.load(1, rows); },
+                        [&] { return code.load(1); }, [&] { return code.load(2); }));
     });
   }
 
@@ -207,19 +214,15 @@ class RecurrentLowering : RecurrentLayer {
       fields[3].value = sums.weights;
       return {{"base", fields}, {"sum_rows", sums.routine}};
     }
-    const Routine rescale = rescaling(from, rows);
+    const Fields plain{{"weights", sums.weights}, {"sum_rows", sums.routine}};
+    if (has_written_cell()) return plain;
+    const SumScaling scaling = scaling_of(from);
+    const Routine rescale = rescaling(scaling, rows);
     cycles_ += runs_ * rescale.cycles();
-    // The loop divides by 2^32.
-    for (int32_t& multiplier : multipliers) multiplier *= 2;
-    for (int64_t row = 0; has_excess(from) && row < rows; ++row) {
-      const auto first_code = codes.begin() + row * from.depth;
-      multipliers.push_back(bytes_of(from)->zero_point() *
-                            std::accumulate(first_code, first_code + from.depth, 0));
-    }
-    return {{"weights", sums.weights},
-            {"multipliers", table(multipliers)},
-            {"sum_rows", sums.routine},
-            {"rescale", rescale}};
+    multipliers = padded(scaling.multipliers, first, end);
+    if (!scaling.corrections.empty())
+      std::ranges::copy(padded(scaling.corrections, first, end), std::back_inserter(multipliers));
+    return {{"sums", plain}, {"multipliers", table(multipliers)}, {"rescale", rescale}};
   }
 
   static Fields conversion(const TensorType& type, double factor) {
@@ -241,7 +244,7 @@ class RecurrentLowering : RecurrentLayer {
     const TensorType& type = loads ? layer.input(1 + state) : layer.output(1 + state);
     const double factor =
         loads ? type.scale() / state_scale(state) : state_scale(state) / type.scale();
-    const int64_t calls = loads && state == 0 && lstm && multiplies_codes() ? 0 : n.batch;
+    const int64_t calls = loads && state == 0 && !loads_h() ? 0 : n.batch;
     if (!converts_in_lanes()) {
       cycles_ += cycles_of(layer, calls * n.hidden, cost::kRescaledSum);
       return conversion(type, factor);
@@ -269,11 +272,13 @@ class RecurrentLowering : RecurrentLayer {
   Fields storing(size_t state) { return state_conversion(state, false); }
 
   std::pair<std::string, Fields> cell() {
-    if (set_ >= InstructionSet::Dsp && !resets_early()) {
-      const Routine update = write_cell(layer, set_, stride_);
+    if (has_written_cell()) {
+      const auto [update, constants] =
+          write_cell(layer, set_,
+                     {{{from_x_.bias, scaling_of(from_x_)}, {from_h_.bias, scaling_of(from_h_)}}});
       cycles_ += runs_ * update.cycles();
-      return {fmt::format("lanes::RoutineCell<{}>", lstm != nullptr),
-              {{"table", interpolation_table()}, {"update", update}}};
+      return {"lanes::RoutineCell",
+              {{"table", interpolation_table()}, {"constants", constants}, {"update", update}}};
     }
     cycles_ += cycles_of(layer, runs_ * n.hidden * gates, cost::kGate);
     Fields fields{

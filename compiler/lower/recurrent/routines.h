@@ -2,7 +2,8 @@
 
 // The routines of recurrent layers of every kind.
 
-#include "compiler/lower/kernel.h"
+#include "compiler/lower/arithmetic/lanes/loop.h"
+#include "compiler/ops/support/recurrent.h"
 
 namespace thimble {
 
@@ -30,8 +31,40 @@ struct RowSums {
 // Armv6-M, so there the weights are 128 too high, which the caller's `start` makes up for.
 RowSums plan_row_sums(const RowProducts& products, const Target& target, InstructionSet set);
 
-// A lanes::Cell: that of an LSTM, or of a GRU whose reset gate comes after the product. Its gates
-// are `stride` apart.
-Routine write_cell(const Layer& layer, InstructionSet set, int64_t stride);
+// How the sums of a projection's rows become numbers of the cell.
+struct SumScaling {
+  std::vector<int32_t> multipliers;  // over 2^32
+  // What makes up for the vector's zero point, if it has one: after the shift, unless that
+  // saturates.
+  std::vector<int32_t> corrections;
+  int shift = 0;
+  bool saturates = false;
+
+  // `zero_point` is what the vector's elements still have.
+  SumScaling(const recurrent::Projection& from, const RowProducts& products, int32_t zero_point);
+  // Each value is asked for when it is needed, so that it takes no register before.
+  using Later = std::function<lanes::Lane()>;
+  lanes::Lane apply(lanes::Lanes& code, lanes::Lane sum, const Later& correction,
+                    const Later& multiplier, const Later& addend) const;
+};
+
+// A lanes::Cell: that of an LSTM, or of a GRU whose reset gate comes after the product. It takes
+// the sums of x and of h as they are.
+struct WrittenCell {
+  Routine routine;
+  Array constants;
+};
+struct CellSide {
+  const std::vector<int32_t>& bias;
+  SumScaling scaling;
+};
+WrittenCell write_cell(const Layer& layer, InstructionSet set,
+                       const std::array<CellSide, 2>& sides);
+
+// Where such a cell finds one of a unit's `fields` values, be they sums or constants.
+inline int64_t place_in_cell(InstructionSet set, int64_t fields, int64_t field, int64_t unit) {
+  const int64_t lanes = set == InstructionSet::Helium ? 4 : 1;
+  return (unit / lanes * fields + field) * lanes + unit % lanes;
+}
 
 }  // namespace thimble

@@ -241,7 +241,7 @@ class HeliumWriter final : public CoreWriter {
     Pointer& stream = streams_[step.stream];
     const int64_t size = byte_size(stream.dtype);
     const int64_t bytes = displacement(step.stream, step.offset);
-    const int64_t apart = style_.across ? stream.run_stride : stream.stride;
+    const int64_t apart = style_.across ? stream.run_stride : stream.stride / stream.fields;
     const auto moved = [&] {
       if (bytes == 0) return pointer(step.stream);
       const Reg far = code_.fresh();

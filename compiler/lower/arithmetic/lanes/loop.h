@@ -17,6 +17,8 @@ struct Stream {
   DType dtype = DType::Int8;  // Bool for unsigned bytes
   int64_t run_stride = 0;     // in elements, from the start of one run to that of the next
   bool steps = true;          // if not, one element serves a whole run
+  // The values that each element has. Those of one vector's lanes lie together, field by field.
+  int64_t fields = 1;
 };
 
 // The arguments are the streams, then any others, then the count.

@@ -34,7 +34,7 @@ Writer::Writer(const Job& job)
       lives_(steps_.size()),
       values_(style_.together, std::vector<int>(steps_.size(), kNoRegister)) {
   for (const Stream& stream : shape_.streams)
-    streams_.push_back({stream, stream.steps ? shape_.stride : 0});
+    streams_.push_back({stream, stream.steps ? shape_.stride * stream.fields : 0});
   streams_.push_back({Stream{}, 1, 0, true});
   for (auto i = static_cast<int>(steps_.size()); i-- > 0;) {
     const Step& step = steps_[i];
