@@ -40,6 +40,10 @@ inline void copy_down(void* to, const void* from, int32_t bytes) {
     out[2] = words[2];
     out[3] = words[3];
   }
+  for (; end - source >= 4; source += 4, target += 4) {
+    hide_from_optimizer(target);
+    *reinterpret_cast<Word*>(target) = *reinterpret_cast<const Word*>(source);
+  }
   while (source != end) {
     hide_from_optimizer(target);
     *target++ = *source++;

@@ -11,8 +11,10 @@ using Strides = std::vector<std::pair<Reg, int64_t>>;
 void write_steps_and_move(Code& code, Reg counter, int64_t steps, double runs,
                           const Strides& strides, const std::vector<int64_t>& onward,
                           const std::function<void(int64_t)>& step) {
-  const int64_t body = code.steps_per_pass(
-      steps, runs, std::ssize(strides) + 1, [&] { step(0); }, kMaxOffset / (2 * kTripleStepBytes));
+  // These loops are a small part of a layer's time, and each layer has its own.
+  constexpr int64_t kMostSteps = 12;
+  const int64_t body =
+      code.steps_per_pass(steps, runs, std::ssize(strides) + 1, [&] { step(0); }, kMostSteps);
   const int64_t looped = body == steps ? 0 : steps / body * body;
   code.count_down(counter, looped / body, [&] {
     for (int64_t i = 0; i < body; ++i) step(i);
@@ -56,13 +58,16 @@ Routine write_triple_stage(const Target& target, const TripleBlock& block, int64
 }
 
 Routine write_triple_gather(const Target& target, const TriplePiece& piece) {
-  Code code(target, "r0, r3, r12 the inputs of three pixels, r1 tile, r2 pixels, lr counter",
+  Code code(target,
+            "r0, r3, r12 the inputs of three pixels, r1 tile, r2 pixels, r4 and r5 the steps "
+            "between the three, lr counter",
             Aliasing::None);
+  code.set(r4, piece.input_step);
+  code << mov(r5, r4) << cmp(r2, 2) << when(lt, mov(r4, 0)) << when(le, mov(r5, 0));
   const auto groups = [](int64_t pixels) { return ceil_div(pixels, kTriplePixels); };
   code.loop_while(gt, groups, [&] {
-    code.add(r3, r0, piece.input_step);
-    code.add(r12, r3, piece.input_step);
-    code << cmp(r2, 2) << when(lt, mov(r3, r0)) << when(le, mov(r12, r0));
+    code << subs(r2, r2, kTriplePixels) << when(lt, mla(r0, r2, r5, r0)) << add(r3, r0, r4)
+         << add(r12, r3, r5);
     write_steps_and_move(code, lr, piece.values, piece.runs,
                          {{r0, 1}, {r1, kTripleStepBytes}, {r3, 1}, {r12, 1}},
                          {kTriplePixels * piece.input_step, piece.tile_step}, [&](int64_t step) {
@@ -72,7 +77,7 @@ Routine write_triple_gather(const Target& target, const TriplePiece& piece) {
                            store_word(code, p, q, r1[kTripleStepBytes * step]);
                            store_word(code, q, r, r1[kTripleStepBytes * step + 4]);
                          });
-    code << subs(r2, r2, kTriplePixels);
+    code << cmp(r2, 0);
   });
   return code.finish("gather", "armv6m::Gather");
 }

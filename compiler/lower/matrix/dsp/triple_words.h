@@ -34,7 +34,8 @@ struct TriplePiece {
   int64_t runs = 0;        // about how many groups' pieces a run has
 };
 
-// An armv6m::Gather. The pixels that the last group lacks repeat its first.
+// An armv6m::Gather. A last group that would lack pixels starts earlier, or if there are none
+// before it, repeats its last.
 Routine write_triple_gather(const Target& target, const TriplePiece& piece);
 
 }  // namespace thimble::dsp

@@ -75,14 +75,15 @@ class TripleWriter {
       code_.loop_while(hs, blocks, [&] {
         write_block(kTripleChannels, blocks);
         code_.add(r0, block_.staged_bytes());
-        code_ << ldr(r2, kChannels) << sub(r2, r2, kTripleChannels) << str(r2, kChannels)
+        code_ << ldr(r2, channels_left_) << sub(r2, r2, kTripleChannels) << str(r2, channels_left_)
               << cmp(r2, kTripleChannels);
       });
     }
     if (rest != 0) {
-      code_ << cmp(code_.load(kChannels), 0);
+      code_ << cmp(code_.load(channels_left_), 0);
       code_.skip_if(eq, 0, [&] { write_block(rest, 1); });
     }
+    if (has_tail()) write_short_strip();
     return code_.try_finish("triples", "armv6m::Multiply");
   }
 
@@ -95,50 +96,86 @@ class TripleWriter {
   bool has_tail() const { return strips_.row_pixels % kTriplePixels != 0; }
 
   void write_entry() {
+    code_ << str(code_.load(kChannels), channels_left_)
+          << str(code_.constant(-(int64_t{1} << kFieldBits)), minus_field_);
+    if (has_tail()) {
+      code_ << str(r2, strip_output_) << str(r3, strip_pixels_) << cmp(r3, kTriplePixels);
+      code_.skip_if(
+          hs, [](int64_t pixels) { return pixels >= kTriplePixels; },
+          [&] {
+            code_.add(r2, r1, group_bytes());
+            code_.set(r3, kTriplePixels);
+          });
+    }
     const Reg groups = code_.fresh(), end = code_.fresh();
     code_ << umull(code_.fresh(), groups, r3, code_.constant(0x55555556));
     code_.add(r0, TripleBlock::kStartBytes - 4);
     code_.add(r1, -4);
     code_ << mla(end, groups, code_.constant(group_bytes()), r1) << str(r1, tile_)
-          << str(end, tile_end_) << str(r2, column_);
-    code_ << str(code_.constant(-(int64_t{1} << kFieldBits)), minus_field_);
+          << str(end, whole_end_) << str(r2, column_);
     if (!has_tail()) return;
-    code_ << add(groups, groups, groups.lsl(1)) << sub(r3, r3, groups) << str(r3, tail_pixels_);
+    code_ << add(groups, groups, groups.lsl(1)) << subs(r3, r3, groups)
+          << when(ne, sub(r3, r3, kTriplePixels))
+          << mul(r3, r3, code_.constant(strips_.output_step)) << str(r3, overlap_);
   }
 
-  // All pixels of some channels, which a run has `blocks` times for each strip.
+  // Fewer pixels than a group have their outputs behind it, from where the real ones are copied.
+  void write_short_strip() {
+    code_ << ldr(r3, strip_pixels_) << cmp(r3, kTriplePixels);
+    code_.skip_if(
+        hs, [](int64_t pixels) { return pixels >= kTriplePixels; },
+        [&] {
+          code_ << ldr(r1, tile_) << ldr(r2, strip_output_);
+          code_.add(r1, 4 + group_bytes());
+          code_.loop_while(ne, groups_of(1), [&] {
+            code_ << ldr(r0, kChannels);
+            code_.loop_while(ne, channels_, [&] {
+              code_ << subs(r0, r0, 1) << strb(code_.load(r1[r0], ldrb), r2[r0]);
+            });
+            code_.add(r1, strips_.output_step);
+            code_.add(r2, strips_.output_step);
+            code_ << subs(r3, r3, 1);
+          });
+        });
+  }
+
+  // All pixels of some channels, which a run has `blocks` times for each strip. A last group that
+  // overlaps the one before has a second turn of the loop to itself.
   void write_block(int64_t channels, int64_t blocks) {
-    code_ << ldr(r1, tile_) << str(r1, next_group_) << ldr(r2, column_) << str(r2, output_)
+    code_ << ldr(r2, column_) << str(code_.load(tile_), next_group_) << str(r2, output_)
           << add(r2, r2, channels) << str(r2, column_);
     code_.add(r3, r0, group_bytes());
     code_ << str(r3, weights_end_);
-    const Times is_whole = [](int64_t pixels) { return pixels % kTriplePixels == 0; };
-    const auto whole_groups = [&] {
-      code_.loop_while(ne, groups_of(kTriplePixels), [&] {
-        write_group(kTriplePixels, channels, blocks * strips_.groups_of(kTriplePixels));
+    const auto turns = [](int64_t pixels) {
+      return pixels > kTriplePixels && pixels % kTriplePixels != 0 ? 2 : 1;
+    };
+    const auto groups = [&] {
+      const auto passes = [=](int64_t pixels) {
+        return static_cast<double>(ceil_div(pixels, kTriplePixels)) / turns(pixels);
+      };
+      code_.loop_while(lo, passes, [&] {
+        write_group(channels, blocks * strips_.groups_of(kTriplePixels));
         const Reg next = code_.load(next_group_);
-        code_ << cmp(next, code_.load(tile_end_));
+        code_ << cmp(next, code_.load(whole_end_));
       });
     };
-    if (!has_tail()) return whole_groups();
-    code_ << cmp(r1, code_.load(tile_end_));
-    code_.skip_if(eq, 0, whole_groups);
-    code_ << cmp(code_.load(tail_pixels_), 0);
-    code_.skip_if(eq, is_whole, [&] {
-      write_group(kTriplePixels - 1, channels,
-                  blocks * (strips_.rows * strips_.row_pixels / strips_.line));
+    if (!has_tail()) return groups();
+    code_.loop_while(ne, turns, [&] {
+      groups();
+      code_ << ldr(r2, overlap_) << ldr(r3, output_) << when(hi, mov(r2, 0)) << add(r3, r3, r2)
+            << str(r3, output_) << cmp(r2, 0);
     });
   }
 
-  void write_group(int64_t pixels, int64_t channels, int64_t runs) {
+  void write_group(int64_t channels, int64_t runs) {
     const int64_t words = ceil_div(channels, 2);
     // The start, the pointers and the loops around it.
-    constexpr int64_t kAroundBytes = 90;
+    constexpr int64_t kAroundBytes = 90, kMostSteps = 32;
     const int64_t steps = block_.steps;
     const int64_t body = code_.steps_per_pass(
         steps, runs, 3, [&] { write_step(words, 4, false); },
-        Unrolling{.other_bytes =
-                      kAroundBytes + code_.bytes_of([&] { write_outputs(pixels, channels); })});
+        Unrolling{.most = kMostSteps,
+                  .other_bytes = kAroundBytes + code_.bytes_of([&] { write_outputs(channels); })});
     code_ << ldr(r1, next_group_);
     for (int64_t word = 0; word < words; ++word) {
       for (const auto [low, high] : kLongSums[word])
@@ -153,7 +190,7 @@ class TripleWriter {
     }
     code_ << str(r1, next_group_);
     code_.fence();
-    write_outputs(pixels, channels);
+    write_outputs(channels);
     code_.add(r0, -group_bytes());
   }
 
@@ -183,7 +220,7 @@ class TripleWriter {
   }
 
   // The sums of one word of weights, by channel and then by pixel.
-  std::vector<Reg> separate(int64_t word, int64_t pixels, int64_t channels) {
+  std::vector<Reg> separate(int64_t word, int64_t channels) {
     const Reg minus = code_.load(minus_field_);
     const auto [first, second] = kLongSums[word];
     const Reg pa = code_.fresh(), qa = code_.fresh();
@@ -195,36 +232,29 @@ class TripleWriter {
             << lsr(sum.high, sum.high, kInHighWord);
     };
     take_apart(first, qa);
-    if (pixels == kTriplePixels) take_apart(second, first.high);
-    std::vector<Reg> sums;
-    for (const auto& line : {std::array{pa, qa, second.low}, {first.low, first.high, second.high}})
-      sums.insert(sums.end(), line.begin(), line.begin() + pixels);
-    sums.resize(pixels * channels);
+    take_apart(second, first.high);
+    std::vector<Reg> sums{pa, qa, second.low, first.low, first.high, second.high};
+    sums.resize(kTriplePixels * channels);
     rescale_.align_fields(code_, sums, minus);
     return sums;
   }
 
-  void write_outputs(int64_t pixels, int64_t channels) {
+  void write_outputs(int64_t channels) {
     const int64_t step = strips_.output_step;
     for (int64_t first = 0; first < channels; first += 2) {
       const int64_t count = std::min<int64_t>(channels - first, 2);
-      const std::vector<Reg> sums = separate(first / 2, pixels, count);
+      const std::vector<Reg> sums = separate(first / 2, count);
       Rescale::Constants constants;
       for (int64_t c = 0; c < count; ++c) {
         constants = rescale_.load(code_, r0, 4, first + c, kTripleChannels, constants);
-        rescale_.finish(code_, std::span(sums).subspan(c * pixels, pixels), constants);
+        rescale_.finish(code_, std::span(sums).subspan(c * kTriplePixels, kTriplePixels),
+                        constants);
       }
       rescale_.look_up(code_, sums, kLookup);
       const Reg output = code_.load(output_);
-      for (int64_t p = 0; p < pixels; ++p) {
-        const bool may_lack = pixels < kTriplePixels && p == 1;
-        if (may_lack) code_ << cmp(code_.load(tail_pixels_), 1);
-        for (int64_t c = 0; c < count; ++c) {
-          const Instruction store = strb(sums[c * pixels + p], output[p * step + first + c]);
-          code_ << (may_lack ? when(hi, store) : store);
-        }
-      }
-      if (pixels < kTriplePixels || first + count < channels) continue;
+      for (int64_t i = 0; i < std::ssize(sums); ++i)
+        code_ << strb(sums[i], output[i % kTriplePixels * step + first + i / kTriplePixels]);
+      if (first + count < channels) continue;
       code_.add(output, kTriplePixels * step);
       code_ << str(output, output_);
     }
@@ -235,10 +265,12 @@ class TripleWriter {
   int64_t channels_;
   TripleBlock block_;
   Code code_;
-  const Mem tile_ = code_.slot(), tile_end_ = code_.slot(), next_group_ = code_.slot(),
-            weights_end_ = code_.slot(), tail_pixels_ = code_.slot(), minus_field_ = code_.slot();
-  // Where the next block's outputs start, and the next group's.
-  const Mem column_ = code_.slot(), output_ = code_.slot();
+  const Mem tile_ = code_.slot(), whole_end_ = code_.slot(), next_group_ = code_.slot(),
+            weights_end_ = code_.slot(), channels_left_ = code_.slot(), minus_field_ = code_.slot();
+  // Where the next block's outputs start, and the next group's; and how far back an overlapping
+  // group's do, or 0.
+  const Mem column_ = code_.slot(), output_ = code_.slot(), overlap_ = code_.slot();
+  const Mem strip_output_ = code_.slot(), strip_pixels_ = code_.slot();
 };
 
 std::optional<thumb::StripCode> write_triple_strips(const Target& target, const Convolution& conv,
@@ -269,6 +301,8 @@ std::optional<thumb::StripCode> write_triple_strips(const Target& target, const 
     code.fixed_scratch = round_up(std::max<int64_t>(piece.values - piece.input_step, 0) + 6, 4);
     code.group_scratch += round_up(kTriplePixels * piece.input_step, 4);
   }
+  if (strips.row_pixels % kTriplePixels != 0)
+    code.least_scratch = piece.tile_step + round_up(kTriplePixels * strips.output_step, 4);
   const double edges = conv.padded_columns() == 0 ? 0 : x.pad_after > 0 ? 2 : 1;
   code.fill_cycles = [=, &target, gather = code.gather, rows = conv.padded_rows()](int64_t pixels) {
     const double padded = rows + (1 - rows) * std::min(edges * pixels / strips.line, 1.0);

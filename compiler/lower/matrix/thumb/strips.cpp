@@ -45,7 +45,8 @@ std::optional<StripPlan> plan_strips(const Layer& layer, const Convolution& conv
     return pixels == 0 ? 0 : fill_cycles(pixels) + code->multiply.cycles(pixels);
   };
   const auto tile_bytes = [&](int64_t pixels) {
-    const int64_t bytes = code->fixed_scratch + code->group_scratch * ceil_div(pixels, group);
+    const int64_t bytes = std::max(
+        code->fixed_scratch + code->group_scratch * ceil_div(pixels, group), code->least_scratch);
     return most_rows == 1 ? bytes : round_up(bytes, kScratchAlignment);
   };
   const int64_t lines = conv.output_pixels() / line;

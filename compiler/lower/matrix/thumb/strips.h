@@ -37,7 +37,8 @@ struct StripCode {
   int64_t most_pixels = INT32_MAX;  // in a strip
   int64_t fixed_scratch = 0;
   int64_t group_scratch = 0;
-  double group_cycles = 0;  // what `multiply` spends on a group of pixels, besides its channels
+  int64_t least_scratch = 0;  // of any strip
+  double group_cycles = 0;    // what `multiply` spends on a group of pixels, besides its channels
   // Of fill_tile() for a strip of so many pixels, on average.
   std::function<double(int64_t pixels)> fill_cycles;
 };
