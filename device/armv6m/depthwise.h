@@ -21,8 +21,8 @@ using DepthwiseRow = void(const int8_t* weights, void* output, const WindowRow* 
                           const int8_t* lookup);
 
 struct Depthwise {
-  Table lookup;  // that the outputs go through, if any
   Table weights;
+  Table lookup;  // that the outputs go through, if any
   int32_t input_height;
   int32_t size;
   int32_t stride;
@@ -63,8 +63,8 @@ inline void depthwise(const Depthwise& p, const void* input, void* output, void*
 
 // An image of one column, taken as one row, so that the pixels of a group are rows of the tensor.
 struct Depthwise1d {
-  Table lookup;  // that the outputs go through, if any
   Table weights;
+  Table lookup;  // that the outputs go through, if any
   int32_t input_length;
   int32_t span;
   int32_t stride;

@@ -351,6 +351,40 @@ TEST(DspMatrix, Triples) {
       {.prefix = "dsp.triples", .simulator = {.compiler = "clang"}, .spare_scratch = spare});
 }
 
+ThumbLayers plane_layers() {
+  Random random(41);
+  ThumbLayers layers;
+  const auto add = [&](const Shape& input, const Window& window) {
+    layers.push_back(varied_thumb_conv(random, {input, input[3], window, input[3]}));
+  };
+  for (int i = 0; i < 60; ++i) {
+    const bool column = i % 5 == 0;
+    const Shape input{random.pick({1, 1, 1, 2}), random.integer(3, column ? 40 : 19),
+                      column ? 1 : random.integer(3, 19), random.pick({4, 5, 7, 8, 14, 37})};
+    const auto axis = [&](int64_t dilation) {
+      return WindowAxis{random.integer(1, 4 - dilation), random.integer(1, 3), dilation,
+                        random.integer(0, 3), random.integer(0, 3)};
+    };
+    const int64_t dilation = column ? 1 : random.pick({1, 1, 2});
+    add(input, i % 3 == 0 && !column ? same_window(input, random.pick({3, 3, 4, 5}), 1)
+                                     : Window{axis(dilation), column ? WindowAxis{} : axis(1)});
+  }
+  // Long filters, images smaller than the window, and steps past the reach of immediate offsets.
+  add({1, 50, 1, 6}, {{31, 1, 1, 15, 15}, {}});
+  add({1, 50, 1, 4}, {{8, 2, 1, 7, 0}, {}});
+  for (const Shape& input : {Shape{1, 2, 2, 40}, Shape{1, 1, 3, 9}, Shape{1, 9, 8, 600}})
+    add(input, same_window(input, 5, 1));
+  return layers;
+}
+
+TEST(DspMatrix, Planes) {
+  const std::vector<int64_t> spare = {30'000};
+  check_kernels("cortex-m4", plane_layers(), {.prefix = "dsp.planes", .spare_scratch = spare});
+  check_kernels(
+      "cortex-m33", plane_layers(),
+      {.prefix = "dsp.planes", .simulator = {.compiler = "clang"}, .spare_scratch = spare});
+}
+
 // These cores get their instructions in another order.
 TEST(DspMatrix, OnOverlappingPipelinesWithClangAndInterrupts) {
   check_kernels("cortex-m7", thumb_sample(0),

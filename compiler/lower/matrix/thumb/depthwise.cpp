@@ -152,7 +152,8 @@ Lowering lower_depthwise(const Layer& layer, int64_t most_pixels, const Depthwis
     const int64_t groups = conv.output_height * ceil_div(conv.output_width, pixels);
     kernel.stalls = conv.output_height * refetch_stalls(layer.target, code_bytes) +
                     groups * conv.output_channels * refetch_stalls(layer.target, loop_bytes);
-    add_tables(kernel, layer, code->weights, groups, lookup_table(conv));
+    add_lookup(kernel, layer.target, lookup_table(conv));
+    add_table(kernel, layer, code->weights, groups);
     return for_all_images(layer, std::move(kernel));
   });
 }
@@ -209,7 +210,8 @@ Lowering lower_depthwise_1d(const Layer& layer, int64_t most_pixels,
         .cycles_per_call = glue + single - group / pixels};
     const int64_t loop_bytes = code->routines[0].bytes;
     kernel.stalls = groups * conv.output_channels * refetch_stalls(layer.target, loop_bytes);
-    add_tables(kernel, layer, code->weights, groups + singles, lookup_table(conv));
+    add_lookup(kernel, layer.target, lookup_table(conv));
+    add_table(kernel, layer, code->weights, groups + singles);
     return for_all_images(layer, std::move(kernel));
   });
 }

@@ -33,6 +33,7 @@ namespace thimble::dsp {
 std::optional<thumb::StripCode> write_strips(const Target&, const Convolution&, thumb::StripShape);
 thumb::PatternWriter pattern_writer(const Target&, const Convolution&, const thumb::Filters&);
 std::optional<thumb::LinesCode> write_lines(const Target&, const thumb::LinesShape&);
+Lowering lower_planes(const Layer& layer);
 Lowering lower_triples(const Layer& layer);
 Lowering lower_winograd(const Layer& layer);
 inline constexpr int64_t kMostGroupPixels = 8, kLinesAtOnce = 2;

@@ -28,6 +28,10 @@ KernelList thumb_kernels() {
     const auto rows = is_dsp ? dsp::pattern_writer : armv6m::row_writer;
     add("conv", {"conv2d", "linear"}, "any shape; " + types, true, lower_conv, strips);
     if (is_dsp) {
+      add("planes", {"conv2d"},
+          "depthwise with no multiplier, 4 channels or more and up to 64 taps; " + types +
+              "; scratch to spare",
+          true, dsp::lower_planes);
       add("triples", {"conv2d", "linear"},
           "no groups or dilation along a row; int8 whose sums fit 21 bits; scratch to spare", true,
           dsp::lower_triples);

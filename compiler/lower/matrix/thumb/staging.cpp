@@ -59,6 +59,13 @@ Fields lookup_fields(const Target& target, const std::optional<Array>& lookup) {
   return table_fields(lookup, lookup ? std::optional(write_table_copy(target)) : std::nullopt);
 }
 
+void add_staging(Kernel& kernel, const Target& target, int64_t bytes) {
+  const double cycles = write_table_copy(target).cycles(bytes);
+  kernel.scratch_bytes = kernel.scratch_bytes.value_or(0) + bytes;
+  kernel.cycles += cycles;
+  kernel.cycles_per_call += cycles;
+}
+
 int64_t group_bytes(const BlockedWeights& weights) { return weights.table.size() / weights.groups; }
 
 int64_t whole_blocks(const BlockedWeights& weights) {
@@ -229,28 +236,28 @@ Fields chunk_fields(const Target& target, const BlockedWeights& weights, const B
           {"last_bytes", last_bytes(weights, blocking)}};
 }
 
-void add_tables(Kernel& kernel, const Layer& layer, const Array& weights, double passes,
-                const std::optional<Array>& lookup) {
+void add_table(Kernel& kernel, const Layer& layer, const Array& table, double passes) {
   const machine::Flash& flash = layer.target.chip.flash;
-  const Routine copy = write_table_copy(layer.target);
-  const auto stage = [&](int64_t bytes) {
-    kernel.scratch_bytes = kernel.scratch_bytes.value_or(0) + bytes;
-    kernel.cycles += copy.cycles(bytes);
-    kernel.cycles_per_call += copy.cycles(bytes);
-  };
-  if (lookup) stage(lookup->size());
-  const int64_t bytes = weights.size();
+  const int64_t bytes = table.size();
   const double stalls = (passes - 1) * flash.evicted(bytes) * flash.reading(bytes);
+  const Routine copy = write_table_copy(layer.target);
   const bool staged = layer.scratch_is_spare &&
                       kernel.scratch_bytes.value_or(0) + bytes <= layer.scratch_budget &&
                       weight_of_stalls(layer.target) * stalls - copy.cycles(bytes) >
                           kWorthSpareScratch * kernel.cycles;
-  if (staged) stage(bytes);
-  if (!staged) kernel.stalls += stalls;
   kernel.params.insert(
       kernel.params.begin(),
-      {{"lookup", lookup_fields(layer.target, lookup)},
-       {"weights", table_fields(weights, staged ? std::optional(copy) : std::nullopt)}});
+      {"weights", table_fields(table, staged ? std::optional(copy) : std::nullopt)});
+  if (staged) {
+    add_staging(kernel, layer.target, bytes);
+  } else {
+    kernel.stalls += stalls;
+  }
+}
+
+void add_lookup(Kernel& kernel, const Target& target, const std::optional<Array>& lookup) {
+  kernel.params.insert(kernel.params.begin(), {"lookup", lookup_fields(target, lookup)});
+  if (lookup) add_staging(kernel, target, lookup->size());
 }
 
 }  // namespace thimble::thumb

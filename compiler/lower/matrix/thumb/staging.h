@@ -63,10 +63,10 @@ Fields chunk_fields(const Target& target, const BlockedWeights& weights, const B
 // They rise.
 std::vector<int64_t> even_parts(int64_t whole, int64_t unit = 1);
 
-// Gives the kernel, which goes through its weights so many times, an armv6m::Table of them and one
-// for its outputs as its first parameters.
-void add_tables(Kernel& kernel, const Layer& layer, const Array& weights, double passes,
-                const std::optional<Array>& lookup);
+// Each gives the kernel an armv6m::Table as its first parameter: of weights, which it goes through
+// so many times, or of the codes that its outputs are turned into, if any.
+void add_table(Kernel& kernel, const Layer& layer, const Array& table, double passes);
+void add_lookup(Kernel& kernel, const Target& target, const std::optional<Array>& lookup);
 
 // The waits of each pass through a loop of so much code.
 double refetch_stalls(const Target& target, int64_t bytes);
