@@ -97,8 +97,14 @@ Graph choose_state_layouts(Graph graph);
 // network's last output.
 Graph cut_unread_steps(Graph graph);
 
-// In a quantized graph, makes a transposed 1-D convolution an ordinary one with a stride's worth of
-// channels.
+// In a quantized graph, replaces a copy that only reorders channels by reordered weights.
+Graph fold_channel_orders(Graph graph);
+
+// Lets the copies that take channels from a concatenation read its parts instead.
+Graph splice_channels(Graph graph);
+
+// In a quantized graph, gives a transposed convolution a stride's worth of channels instead of its
+// stride along the last axis. One in 1-D becomes an ordinary convolution.
 Graph widen_transposed(Graph graph);
 
 // Makes a state of each cache among several in one buffer, in the shape in which it is written.

@@ -71,6 +71,8 @@ std::vector<Pass> integer_passes(const PassOptions& options, bool is_streamed) {
   if (!is_streamed) passes.push_back({"trim windows", trim_windows});
   if (options.fold_constant_channels)
     passes.push_back({"fold constant channels", fold_constant_channels});
+  if (!is_streamed) passes.push_back({"fold channel orders", fold_channel_orders});
+  if (!is_streamed) passes.push_back({"splice channels", splice_channels});
   passes.push_back({"widen transposed", widen_transposed});
   if (options.fuse_transformers && !is_streamed) passes.push_back({"fuse gates", fuse_gates});
   passes.push_back({"check before writing", check_before_writing});

@@ -1,7 +1,9 @@
 // The outputs of one stride of a transposed 1-D convolution all read the same few inputs, and lie
-// side by side in memory. So they are the channels of one step of an ordinary convolution.
+// side by side in memory. So they are the channels of one step of an ordinary convolution. The
+// same holds along the rows of an image, where windows do not overlap.
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/strided_copy.h"
@@ -23,16 +25,43 @@ Array with_repeated_scales(const Array& like, Shape shape, const std::vector<int
   return Array::from_integers(type, codes);
 }
 
+// Each column of the window becomes filters of its own.
+TensorId widen_image(Rewriter& r, const Node& node, const Array& weights, const Array& bias) {
+  TransposedConv2d wide = *node.as<TransposedConv2d>();
+  const int64_t columns = std::exchange(wide.window.x, {}).size;
+  const Shape& shape = weights.shape();
+  const int64_t depth = shape[3];
+  const std::vector<int64_t> codes = weights.integers();
+  const std::vector<int64_t> offsets = bias.integers();
+  std::vector<int64_t> wide_codes;
+  std::vector<int64_t> wide_offsets;
+  for (int64_t column = 0; column < columns; ++column) {
+    wide_offsets.insert(wide_offsets.end(), offsets.begin(), offsets.end());
+    for (int64_t at = column * depth; at < std::ssize(codes); at += columns * depth)
+      wide_codes.insert(wide_codes.end(), codes.begin() + at, codes.begin() + at + depth);
+  }
+  const int64_t channels = columns * shape[0];
+  const TensorId cells =
+      r.redo(node, make_op(wide),
+             {node.inputs[0],
+              r.constant(with_repeated_scales(weights, {channels, shape[1], 1, depth}, wide_codes)),
+              r.constant(with_repeated_scales(bias, {channels}, wide_offsets))});
+  return r.reshape(cells, r.shape(node.output()));
+}
+
 std::optional<TensorId> widen(Rewriter& r, const Node& node) {
   const auto* transposed = node.as<TransposedConv2d>();
   if (transposed == nullptr) return std::nullopt;
-  const WindowAxis& axis = transposed->window.y;
+  const auto& [axis, across] = transposed->window;
   const std::optional<Array> weights = r.value(node.inputs[1]);
   const std::optional<Array> bias = r.value(node.inputs[2]);
   const Shape input = r.shape(node.inputs[0]);
   const Shape output = r.shape(node.output());
-  if (!weights || !bias || !weights->type().is_quantized() || transposed->groups != 1 ||
-      input[2] != 1 || output[2] != 1 || transposed->window.x != WindowAxis{} || axis.stride == 1)
+  if (!weights || !bias || !weights->type().is_quantized() || transposed->groups != 1)
+    return std::nullopt;
+  if (across.size > 1 && across == WindowAxis{across.size, across.size})
+    return widen_image(r, node, *weights, *bias);
+  if (input[2] != 1 || output[2] != 1 || across != WindowAxis{} || axis.stride == 1)
     return std::nullopt;
   // Some channels may lack a tap, which becomes zeros. A few filters leave the other kernels idle,
   // and are worth more of those.

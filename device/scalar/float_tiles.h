@@ -93,8 +93,8 @@ struct FloatConv {
   ConvAxis y;
   ConvAxis x;
   int32_t input_channels;
-  int32_t output_channels;
-  int32_t groups;  // 1 for a depthwise Product
+  int32_t output_step;  // from pixel to pixel
+  int32_t groups;       // 1 for a depthwise Product
   int32_t group_inputs;
   int32_t group_outputs;
   int32_t group_weights;
@@ -133,8 +133,40 @@ inline void float_conv(const FloatConv<Product>& p, const float* input, float* o
       p.product(table, group * p.group_inputs, p.weights + group * p.group_weights,
                 output + group * p.group_outputs, pixels);
     }
-    output += pixels * p.output_channels;
+    output += pixels * p.output_step;
     left -= pixels;
+  }
+}
+
+// A transposed convolution: an ordinary one for each position in a cell of stride by stride
+// outputs.
+template <typename Conv, int kPhases>
+struct FloatPhases {
+  struct Phase {
+    int32_t row;
+    int32_t offset;  // of its first output in that row
+    Conv conv;
+  };
+
+  int32_t stride;
+  int32_t output_row;
+  Phase phases[kPhases];
+};
+
+// It is given its whole input.
+template <typename Conv, int kPhases>
+inline void float_conv(const FloatPhases<Conv, kPhases>& p, const float* input, float* output,
+                       void* scratch, Rows rows) {
+  for (int32_t y = rows.begin; y < rows.end; ++y, output += p.output_row) {
+    const int32_t own = y / p.stride;
+#pragma GCC unroll 1
+    for (const auto& phase : p.phases) {
+      if (phase.row != y % p.stride) continue;
+      const Conv& conv = phase.conv;
+      const int32_t first = max<int32_t>(own - conv.y.pad, 0);
+      float_conv(conv, input + first * conv.x.input * conv.input_channels, output + phase.offset,
+                 scratch, {own, own + 1});
+    }
   }
 }
 

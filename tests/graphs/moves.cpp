@@ -445,6 +445,7 @@ std::span<const Move> all_moves() {
                                                       recur,
                                                       rearrange,
                                                       last_steps,
+                                                      shuffle_channels,
                                                       slice,
                                                       join,
                                                       pad,

@@ -38,6 +38,8 @@ TensorId power(Workshop& w, TensorId x);
 
 // Dilated causal convolutions, of which only the end is read.
 TensorId last_steps(Workshop& w, TensorId x);
+// ShuffleNet's blocks: a concatenation, a shuffle of its channels, and a split.
+TensorId shuffle_channels(Workshop& w, TensorId x);
 // A sort, a running sum, an angle, a suppression, trees, a 3-D window or the audio front end.
 TensorId selection(Workshop& w, TensorId x);
 

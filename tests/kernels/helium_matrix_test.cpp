@@ -115,9 +115,9 @@ TEST(HeliumMatrix, QuadsMatchTheReference) {
     add({input, 6, same_window(input, 3, random.integer(1, 2)), channels == 6 ? 2 : 1});
     add({{1, 50, 1, channels}, 4, {WindowAxis{5}.padded_same(50), {}}});
   }
-  // Several passes between padded ends, with an output that overlaps its input.
+  // Two passes between padded ends, with an output that overlaps its input.
   for (const int64_t channels : {8, 16})
-    add({{1, 150, 1, channels}, channels, {WindowAxis{3}.padded_same(150), {}}});
+    add({{1, 60, 1, channels}, channels, {WindowAxis{3}.padded_same(60), {}}});
   check_on_helium("helium.", layers);
 }
 

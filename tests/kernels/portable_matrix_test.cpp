@@ -60,6 +60,11 @@ TEST(FloatMatrix, MatchesTheReference) {
     layers.push_back(in_float(conv_layer(random, {input, depthwise ? channels : groups * channels,
                                                   window, groups, random_clamp(random)})));
   }
+  for (const int64_t groups : {1, 1, 2, 8}) {
+    const Window window{{random.integer(2, 4), 2}, {random.integer(3, 5), random.integer(1, 3)}};
+    layers.push_back(in_float(conv_layer(
+        random, as_transposed(random, {{2, 3, 5, 8}, 8, window, groups, random_clamp(random)}))));
+  }
   for (const int64_t rows : {1, 2, 9}) {
     layers.push_back(in_float(linear_layer(random, {rows, 11}, 150, random_clamp(random))));
     BatchMatmul op;

@@ -9,6 +9,7 @@
 #include "compiler/ops/gather.h"
 #include "compiler/ops/pad.h"
 #include "compiler/ops/scatter.h"
+#include "compiler/ops/splice.h"
 #include "compiler/ops/strided_copy.h"
 #include "compiler/ops/strided_update.h"
 #include "compiler/ops/transpose.h"
@@ -40,6 +41,12 @@ class MovementCases {
     transpose(random_.activation_type({9, 4, 72}), {1, 0, 2});
     pad(random_.activation_type({1, 14, 12, 16}), Pad::Mode::Constant);
     concat(random_.activation_type({1, 12, 9, 20}));
+    for (const int64_t count : {1, 5, 12, 40}) {
+      const TensorType type = random_.activation_type({1, 6, 5, 2 * count});
+      Splice op;
+      op.parts = {{count, 0, 1, 0, 2}, {count, 2 * count - 1, -2, 1, 2}};
+      add(op, {{random_.array(type)}, {random_.array(type)}});
+    }
     return std::exchange(layers_, {});
   }
 

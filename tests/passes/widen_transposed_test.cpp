@@ -30,5 +30,19 @@ TEST(WidenTransposed, KeepsTheBytesOfALine) {
   EXPECT_GT(changed, 40);
 }
 
+TEST(WidenTransposed, KeepsTheBytesOfAnImageWhoseWindowsLieSideBySide) {
+  Random random(3);
+  for (const int64_t size : {2, 3, 4}) {
+    const Graph graph = conv_layer(random, {.input = {2, 3, 4, 5},
+                                            .output_channels = 6,
+                                            .window = {{3, 2, 1, 1, 0}, {size, size}},
+                                            .transposed = true})
+                            .graph;
+    const Graph result = run_passes({{"widen", widen_transposed}}, graph);
+    expect_equivalent(graph, result);
+    EXPECT_EQ(result[result.nodes[0].output()].type.shape, (Shape{2, 6, 4, 6 * size}));
+  }
+}
+
 }  // namespace
 }  // namespace thimble::testing

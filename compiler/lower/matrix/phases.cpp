@@ -6,7 +6,7 @@
 namespace thimble {
 namespace {
 
-constexpr int64_t kNoTap = -1;
+constexpr int64_t kNoTap = PhaseShape::kNoTap;
 
 struct AxisPhase {
   WindowAxis axis;
@@ -33,26 +33,33 @@ AxisPhase axis_phase(const WindowAxis& axis, int64_t inputs, int64_t outputs, in
 
 }  // namespace
 
-Convolution phase_of(const Convolution& transposed, int64_t row, int64_t column) {
+PhaseShape::PhaseShape(const ConvShape& transposed, int64_t row, int64_t column)
+    : ConvShape(transposed) {
   const auto& [y, x] = transposed.window;
-  const AxisPhase down = axis_phase(y, transposed.input_height, transposed.output_height, row);
-  const AxisPhase across = axis_phase(x, transposed.input_width, transposed.output_width, column);
+  const AxisPhase down = axis_phase(y, input_height, output_height, row);
+  const AxisPhase across = axis_phase(x, input_width, output_width, column);
+  window = {down.axis, across.axis};
+  output_height = down.outputs;
+  output_width = across.outputs;
+  for (const int64_t ky : down.taps) {
+    for (const int64_t kx : across.taps)
+      taps.push_back(ky == kNoTap || kx == kNoTap ? kNoTap : ky * x.size + kx);
+  }
+}
+
+Convolution phase_of(const Convolution& transposed, int64_t row, int64_t column) {
+  const PhaseShape shape(transposed, row, column);
   const int64_t inputs = transposed.input_channels / transposed.groups;
   std::vector<int8_t> weights;
   for (int64_t channel = 0; channel < transposed.output_channels; ++channel) {
     const std::span<const int8_t> filter = transposed.filter(channel);
-    for (const int64_t ky : down.taps) {
-      for (const int64_t kx : across.taps) {
-        const bool meets = ky != kNoTap && kx != kNoTap;
-        for (int64_t c = 0; c < inputs; ++c)
-          weights.push_back(meets ? filter[(ky * x.size + kx) * inputs + c] : int8_t{0});
-      }
+    for (const int64_t tap : shape.taps) {
+      for (int64_t c = 0; c < inputs; ++c)
+        weights.push_back(tap == kNoTap ? int8_t{0} : filter[tap * inputs + c]);
     }
   }
   Convolution phase = transposed;
-  phase.window = {down.axis, across.axis};
-  phase.output_height = down.outputs;
-  phase.output_width = across.outputs;
+  static_cast<ConvShape&>(phase) = shape;
   phase.weights = table(weights);
   return phase;
 }

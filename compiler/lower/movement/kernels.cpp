@@ -18,7 +18,7 @@ KernelList movement_kernels() {
       arithmetic::on_lanes("where", {"where"}, "any type and broadcast", lower_tuned_where, true),
       std::back_inserter(kernels));
   for (const InstructionSet set : {Portable, Armv6M, Dsp, Helium}) {
-    kernels.push_back(on_set(set, "copy", {"strided_copy", "transpose", "concat", "pad"},
+    kernels.push_back(on_set(set, "copy", {"strided_copy", "transpose", "concat", "splice", "pad"},
                              "any type, rank and mode", lower_moves, true));
     kernels.push_back(
         on_set(set, "index", {"strided_update", "gather", "scatter"},

@@ -7,6 +7,7 @@
 #include "compiler/lower/movement/transfer.h"
 #include "compiler/ops/concat.h"
 #include "compiler/ops/pad.h"
+#include "compiler/ops/splice.h"
 #include "compiler/ops/strided_copy.h"
 #include "compiler/ops/transpose.h"
 
@@ -29,6 +30,7 @@ struct Box {
   Shape shape;
   int64_t from = 0;
   std::vector<int64_t> from_strides;
+  int64_t channel_step = 1;  // in the output, along its last axis
 };
 
 int64_t offset_at(const Shape& position, const std::vector<int64_t>& strides) {
@@ -74,6 +76,20 @@ std::vector<Box> pad_boxes(const Layer& layer, const Pad& op) {
   return boxes;
 }
 
+std::vector<Box> splice_boxes(const Layer& layer, const Splice& op) {
+  std::vector<Box> boxes;
+  for (const auto& [count, from, from_step, to, to_step] : op.parts) {
+    Box box = whole_input(layer, static_cast<int>(boxes.size()), Shape(layer.output().rank()));
+    box.corner.back() = to;
+    box.shape.back() = count;
+    box.from = from;
+    box.from_strides.back() = from_step;
+    box.channel_step = to_step;
+    boxes.push_back(std::move(box));
+  }
+  return boxes;
+}
+
 std::vector<Box> boxes_of(const Layer& layer) {
   const Shape& shape = layer.output().shape;
   Shape corner(shape.size());
@@ -84,6 +100,7 @@ std::vector<Box> boxes_of(const Layer& layer) {
         {0, corner, shape, 0, permuted(contiguous_strides(layer.input().shape), op->permutation)}};
   }
   if (const auto* op = layer.node.as<Pad>()) return pad_boxes(layer, *op);
+  if (const auto* op = layer.node.as<Splice>()) return splice_boxes(layer, *op);
   const int axis = layer.op<Concat>().axis;
   std::vector<Box> boxes;
   for (int input = 0; input < std::ssize(layer.node.inputs); ++input) {
@@ -127,7 +144,8 @@ Kernel moves_kernel(const Layer& layer, const std::vector<Box>& boxes, Instructi
                         .offsets = {box.from * width, to},
                         .fills = box.source == kFromFill};
     for (int i = 0; i < output.rank(); ++i) {
-      const StridedLoop loop{box.shape[i], {box.from_strides[i] * width, strides[i] * width}};
+      const int64_t stride = i == output.rank() - 1 ? box.channel_step : strides[i];
+      const StridedLoop loop{box.shape[i], {box.from_strides[i] * width, stride * width}};
       if (i == axis) {
         shape.rows = loop;
       } else {

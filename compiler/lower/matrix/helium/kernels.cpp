@@ -14,9 +14,7 @@ using Method = Lowering (*)(const Layer&, const PlacedConvolution&, int variant)
 
 Lowering by_phases(const Layer& layer, const PlacedConvolution& conv, Method method, int variant) {
   const auto& [y, x] = conv.window;
-  constexpr int64_t kMostPhases = 256;
-  if (y.stride * x.stride > kMostPhases)
-    return Refusal{fmt::format("needs strides whose product is at most {}", kMostPhases)};
+  if (y.stride * x.stride > kMostPhases) return too_many_phases();
   Kernel whole{.header = "helium/transposed_conv2d.h", .scratch_bytes = 0, .cycles_per_call = 0};
   Fields phases;
   for (int64_t row = 0; row < std::min(y.stride, conv.output_height); ++row) {
