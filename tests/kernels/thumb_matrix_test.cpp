@@ -299,13 +299,13 @@ TEST(DspMatrix, Winograd) {
       {.prefix = "dsp.winograd", .simulator = {.compiler = "clang"}, .spare_scratch = spare});
 }
 
-// Sums that come within 2% of both ends of their fields, in every combination of neighbours.
-TestLayer full_fields_layer(Clamp clamp) {
-  constexpr int64_t kPixels = 17, kDepth = 63, kChannels = 7;
-  const auto extremes = [](int64_t lines, int64_t period) {
-    Array array({DType::Int8, {lines, kDepth}, Quantization::per_tensor(0.01F)});
-    for (int64_t i = 0; i < lines * kDepth; ++i)
-      array.mutable_values<int8_t>()[i] = i / kDepth % period < 2 ? INT8_MIN : INT8_MAX;
+// The greatest and least sums of that depth, in every combination of neighbours.
+TestLayer extreme_sums_layer(int64_t depth, Clamp clamp) {
+  constexpr int64_t kPixels = 17, kChannels = 7;
+  const auto extremes = [=](int64_t lines, int64_t period) {
+    Array array({DType::Int8, {lines, depth}, Quantization::per_tensor(0.01F)});
+    for (int64_t i = 0; i < lines * depth; ++i)
+      array.mutable_values<int8_t>()[i] = i / depth % period < 2 ? INT8_MIN : INT8_MAX;
     return array;
   };
   Linear op;
@@ -339,7 +339,8 @@ ThumbLayers triple_layers() {
         dsp::lower_triples({each.graph, each.graph.nodes[0], target, 2'000, {}, true}));
   });
   EXPECT_GT(layers.size(), 40);
-  for (const Clamp clamp : {Clamp{}, Clamp{0}}) layers.push_back(full_fields_layer(clamp));
+  // Within 2% of the ends of their fields.
+  for (const Clamp clamp : {Clamp{}, Clamp{0}}) layers.push_back(extreme_sums_layer(63, clamp));
   return layers;
 }
 
@@ -349,6 +350,15 @@ TEST(DspMatrix, Triples) {
   check_kernels(
       "cortex-m7", triple_layers(),
       {.prefix = "dsp.triples", .simulator = {.compiler = "clang"}, .spare_scratch = spare});
+}
+
+TEST(Armv6mMatrix, SumsAroundTheLimitOfTheShortRescale) {
+  ThumbLayers layers;
+  for (const int64_t depth : {127, 128, 200}) {
+    for (const Clamp clamp : {Clamp{}, Clamp{0}})
+      layers.push_back(extreme_sums_layer(depth, clamp));
+  }
+  check_kernels("cortex-m0plus", layers, {.prefix = "armv6m.conv"});
 }
 
 ThumbLayers plane_layers() {

@@ -263,7 +263,8 @@ class PairMultiplyWriter {
       if (rows_) code_ << ldr(r0, after_) << adds(r7, r7, r0);
       rescale_.load(code_, r7);
       code_ << mov(r12, r7) << ldr(r7, output_) << adds(r0, r7, 1) << str(r0, output_);
-      rescale_.finish_all(code_, std::span(kFinished).first(lanes), true, strips_.output_step);
+      rescale_.finish_all(code_, std::span(kFinished).first(lanes), strips_.output_step,
+                          thumb::kLookupArgument);
       code_ << mov(r7, r12) << ldr(r0, stream_stop_) << cmp(r7, r0);
     });
     code_ << ldr(r0, tile_at_) << ldr(r2, output_) << ldr(r3, kChannels) << subs(r2, r2, r3);
@@ -406,7 +407,7 @@ std::optional<thumb::StripCode> write_pair_strips(const Target& target, const Co
                                                   thumb::StripShape strips) {
   if (conv.dtype == DType::Int16) return write_half_strips(target, conv, strips);
   const thumb::Filters filters = thumb::filters_of(conv);
-  const auto rescale = Rescale::plan(filters);
+  const auto rescale = Rescale::plan(filters, Sums::HighNegated);
   if (!rescale) return std::nullopt;
   const PairLayout tile(conv, strips.pointwise);
   // A row of the window must be one piece, and whole words of weights.

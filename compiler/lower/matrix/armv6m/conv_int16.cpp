@@ -144,7 +144,7 @@ class HalfMultiplyWriter {
       write_sums(lanes, runs);
       rescale_.load(code_, r7);
       code_ << str(r7, next_stream_) << ldr(r7, output_) << adds(r0, r7, 2) << str(r0, output_);
-      rescale_.finish_all(code_, std::span(kSums).first(lanes), false, 2 * strips_.output_step);
+      rescale_.finish_all(code_, std::span(kSums).first(lanes), 2 * strips_.output_step);
       code_ << ldr(r7, next_stream_) << ldr(r0, stream_stop_) << cmp(r7, r0);
     });
     code_ << ldr(r0, tile_at_) << ldr(r2, output_) << ldr(r3, kChannels) << lsls(r3, r3, 1)
@@ -218,7 +218,7 @@ class HalfMultiplyWriter {
 std::optional<thumb::StripCode> write_half_strips(const Target& target, const Convolution& conv,
                                                   thumb::StripShape strips) {
   const thumb::Filters filters = thumb::filters_of(conv);
-  const auto rescale = Rescale::plan(filters);
+  const auto rescale = Rescale::plan(filters, Sums::High);
   if (!rescale || strips.window_rows || strips.unpacks) return std::nullopt;
   const HalfLayout tile(conv, strips.pointwise);
   const Routine gather =

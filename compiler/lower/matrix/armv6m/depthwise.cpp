@@ -52,6 +52,7 @@ class RowWriter {
 
   Routine write(const thumb::RowPattern& pattern) {
     code_ << str(r0, stream_) << str(r1, output_);
+    if (conv_.table) code_ << str(r3, lookup_);
     for (int64_t row = 0; row < conv_.window.y.size; ++row)
       code_ << ldm(r2, {r3, r4}) << str(r3, rows_ + 8 * row) << str(r4, rows_ + 8 * row + 4);
     for (const thumb::Stretch& stretch : pattern) {
@@ -100,8 +101,8 @@ class RowWriter {
       write_taps(stretch, tap, std::min(kTapsAtOnce, conv_.window.taps() - tap));
     rescale_.load(code_, r7);
     code_ << str(r7, next_stream_) << ldr(r7, output_) << adds(r0, r7, bytes_) << str(r0, output_);
-    rescale_.finish_all(code_, std::span(kGroupSums).first(stretch.pixels()), false,
-                        conv_.output_channels * bytes_);
+    rescale_.finish_all(code_, std::span(kGroupSums).first(stretch.pixels()),
+                        conv_.output_channels * bytes_, lookup_);
     code_ << ldr(r7, next_stream_) << ldr(r1, channel_);
     code_.add(r1, step, r0);
     code_.set(r0, step * conv_.output_channels);
@@ -148,7 +149,7 @@ class RowWriter {
   int64_t bytes_ = byte_size(conv_.dtype);
   Code code_;
   const Mem stream_ = code_.slot(), next_stream_ = code_.slot(), output_ = code_.slot(),
-            channel_ = code_.slot(), repeats_ = code_.slot();
+            channel_ = code_.slot(), repeats_ = code_.slot(), lookup_ = code_.slot();
   const Mem rows_ = code_.slot(2 * conv_.window.y.size);  // as WindowRow
   // Where r0 points.
   int64_t row_ = -1;
@@ -159,7 +160,7 @@ class RowWriter {
 
 thumb::PatternWriter row_writer(const Target& target, const Convolution& conv,
                                 const thumb::Filters& filters) {
-  const auto rescale = Rescale::plan(filters);
+  const auto rescale = Rescale::plan(filters, Sums::High);
   if (!rescale) return {};
   return [&, rescale = *rescale](const auto& patterns) -> std::optional<thumb::DepthwiseCode> {
     const thumb::EdgeBiases biases(patterns);

@@ -46,7 +46,7 @@ void write_line_steps(Code& code, const thumb::LinesShape& shape, int64_t count)
 std::optional<thumb::LinesCode> write_lines(const Target& target, const thumb::LinesShape& shape) {
   if (shape.output.dtype == DType::Int16) return write_half_lines(target, shape);
   constexpr int64_t kMostSteps = 32;  // as far as `ldrb` reaches
-  const auto rescale = Rescale::plan(shape.output);
+  const auto rescale = Rescale::plan(shape.output, Sums::High);
   if (!rescale) return std::nullopt;
   const auto sums = std::span(kLineSums).first(shape.tiled_lines);
   Code code(target, "r0 and r12 streamed line, r1 tile, r2 its value, r4-r7 products, r8-r11 sums");
@@ -66,7 +66,7 @@ std::optional<thumb::LinesCode> write_lines(const Target& target, const thumb::L
     code.add(r0, r7, shape.output_streamed_step);
     code << str(r0, output);
     rescale->load(code, {});
-    rescale->finish_all(code, sums, false, shape.output_tiled_step);
+    rescale->finish_all(code, sums, shape.output_tiled_step);
   });
   return thumb::LinesCode{code.finish("matmul", "armv6m::MatmulLines"),
                           4 * shape.tiled_lines * shape.depth};

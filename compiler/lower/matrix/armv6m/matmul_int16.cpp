@@ -77,7 +77,7 @@ std::optional<thumb::LinesCode> write_half_lines(const Target& target,
                                                  const thumb::LinesShape& shape) {
   // As far as `ldrh` reaches, and as many lower halves as a word sums.
   constexpr int64_t kMostSteps = 32, kMostDepth = 65535;
-  const auto narrow = Rescale::plan(shape.output);
+  const auto narrow = Rescale::plan(shape.output, Sums::High);
   const auto wide = narrow ? std::nullopt : WideFactor::of(shape.output.channels[0]);
   if ((!narrow && !wide) || shape.depth > kMostDepth || shape.tiled_zero_point != 0 ||
       shape.streamed_zero_point != 0 || shape.output.zero_point != 0)
@@ -104,7 +104,7 @@ std::optional<thumb::LinesCode> write_half_lines(const Target& target,
     code << str(r0, output);
     if (narrow) {
       narrow->load(code, {});
-      return narrow->finish_all(code, std::span(kWrappedSums).first(lines), false,
+      return narrow->finish_all(code, std::span(kWrappedSums).first(lines),
                                 shape.output_tiled_step);
     }
     code.set(r3, wide->mantissa);

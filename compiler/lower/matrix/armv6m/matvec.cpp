@@ -183,7 +183,7 @@ Routine write_vector_multiply(const Target& target, const Convolution& conv, con
       code << ldm(r1, {r0}) << mov(r12, r1) << mov(r1, r8) << ldm(r1, {r2}) << adds(r0, r0, r2);
       rescale.load(code, r1);
       code << mov(r8, r1);
-      rescale.finish(code, false);
+      rescale.finish(code, r0, thumb::kLookupArgument);
       code << store_sized(bytes)(r0, r7[0]) << adds(r7, r7, bytes) << cmp(r7, r10);
       code.jump(eq, done);
       code << mov(r1, r12) << cmp(r1, r11);
@@ -199,7 +199,7 @@ Routine write_vector_multiply(const Target& target, const Convolution& conv, con
 std::optional<thumb::StripCode> write_vector_strips(const Target& target, const Convolution& conv,
                                                     thumb::StripShape) {
   const thumb::Filters filters = thumb::filters_of(conv);
-  const auto rescale = Rescale::plan(filters);
+  const auto rescale = Rescale::plan(filters, Sums::InR0);
   if (!rescale) return std::nullopt;
   // Blocks of eight are 10% faster, unless too many of their channels are idle.
   const int64_t channels = conv.output_channels;

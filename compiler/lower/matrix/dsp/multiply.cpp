@@ -91,7 +91,7 @@ class MultiplyWriter {
   Routine write() {
     code_ << str(r0, stream_);
     if (takes_chunks()) {
-      const Reg stop = code_.load(kChannels);
+      const Reg stop = code_.load(thumb::kChannelsArgument);
       code_ << lsr(stop, stop, block_ == kBlockChannels ? 2 : 3)
             << mla(stop, stop, code_.constant(block_bytes(block_)), r0) << str(stop, stream_stop_);
     }
@@ -119,9 +119,6 @@ class MultiplyWriter {
   }
 
  private:
-  static inline const Mem kChannels = Code::argument(4), kRows = Code::argument(5),
-                          kLookup = Code::argument(6);
-
   bool takes_chunks() const { return shape_.channels >= 2 * block_; }
   int64_t biases() const { return shape_.rows ? shape_.rows->biases() : 1; }
   bool sums_inputs() const { return raised_ || nibbles_; }
@@ -178,7 +175,7 @@ class MultiplyWriter {
   // Notes, in bytes of one pixel's tile, what comes before the rows that are multiplied, their
   // length and what follows. r1 moves to the first.
   void write_row_range() {
-    const Reg rows = code_.load(kRows);
+    const Reg rows = code_.load(thumb::kRowsArgument);
     const Reg row_bytes = code_.constant(4 * steps_ / shape_.rows->size());
     const Reg before = code_.load(rows[0], ldrb), end = code_.load(rows[1], ldrb);
     code_ << str(code_.load(rows[2], ldrb), bias_) << mul(before, before, row_bytes)
@@ -207,7 +204,7 @@ class MultiplyWriter {
     }
     const int64_t rest = shape_.channels % block_;
     if (rest != 0 && takes_chunks()) {
-      code_ << tst(code_.load(kChannels), block_ - 1);
+      code_ << tst(code_.load(thumb::kChannelsArgument), block_ - 1);
       code_.skip_if(eq, 0, [&] { write_block(pixels, rest, runs); });
     } else if (rest != 0) {
       write_block(pixels, rest, runs);
@@ -217,7 +214,7 @@ class MultiplyWriter {
     code_ << ldr(r0, stream_) << ldr(r1, tile_) << ldr(r2, output_) << ldr(r3, pixels_left_);
     code_.add(r1, pixels * shape_.tile_step);
     const int64_t bytes = rescale_.element_bytes();
-    if (takes_chunks()) code_ << sub(r2, r2, code_.load(kChannels).lsl(bytes - 1));
+    if (takes_chunks()) code_ << sub(r2, r2, code_.load(thumb::kChannelsArgument).lsl(bytes - 1));
     code_.add(r2, pixels * shape_.output_step - (takes_chunks() ? 0 : shape_.channels * bytes));
   }
 
@@ -373,7 +370,7 @@ class MultiplyWriter {
       constants = rescale_.load(code_, r0, offset, c, channels, constants);
       rescale_.finish(code_, own, constants);
     }
-    rescale_.look_up(code_, sums, kLookup);
+    rescale_.look_up(code_, sums, thumb::kLookupArgument);
     const Reg output = code_.load(output_);
     for (int64_t i = 0; i < std::ssize(sums); ++i) {
       code_ << store_sized(bytes)(sums[i],

@@ -88,15 +88,13 @@ class TripleWriter {
   }
 
  private:
-  static inline const Mem kChannels = Code::argument(4), kLookup = Code::argument(6);
-
   int64_t group_bytes() const { return kTripleStepBytes * block_.steps; }
 
   // Whether a strip may end in one or two pixels.
   bool has_tail() const { return strips_.row_pixels % kTriplePixels != 0; }
 
   void write_entry() {
-    code_ << str(code_.load(kChannels), channels_left_)
+    code_ << str(code_.load(thumb::kChannelsArgument), channels_left_)
           << str(code_.constant(-(int64_t{1} << kFieldBits)), minus_field_);
     if (has_tail()) {
       code_ << str(r2, strip_output_) << str(r3, strip_pixels_) << cmp(r3, kTriplePixels);
@@ -128,7 +126,7 @@ class TripleWriter {
           code_ << ldr(r1, tile_) << ldr(r2, strip_output_);
           code_.add(r1, 4 + group_bytes());
           code_.loop_while(ne, groups_of(1), [&] {
-            code_ << ldr(r0, kChannels);
+            code_ << ldr(r0, thumb::kChannelsArgument);
             code_.loop_while(ne, channels_, [&] {
               code_ << subs(r0, r0, 1) << strb(code_.load(r1[r0], ldrb), r2[r0]);
             });
@@ -250,7 +248,7 @@ class TripleWriter {
         rescale_.finish(code_, std::span(sums).subspan(c * kTriplePixels, kTriplePixels),
                         constants);
       }
-      rescale_.look_up(code_, sums, kLookup);
+      rescale_.look_up(code_, sums, thumb::kLookupArgument);
       const Reg output = code_.load(output_);
       for (int64_t i = 0; i < std::ssize(sums); ++i)
         code_ << strb(sums[i], output[i % kTriplePixels * step + first + i / kTriplePixels]);

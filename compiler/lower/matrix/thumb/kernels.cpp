@@ -18,7 +18,7 @@ KernelList thumb_kernels() {
                       .accepts = std::move(accepts),
                       .lower = [=](const Layer& layer) { return lower(layer, with...); },
                       .heeds_budget = heeds_budget,
-                      .takes_table = is_dsp});
+                      .takes_table = true});
     };
     const StripFamily strips =
         is_dsp ? StripFamily{"dsp/tile.h", "dsp::WideTile", dsp::write_strips, failure}

@@ -8,8 +8,14 @@
 
 #include "compiler/lower/matrix/thumb/staging.h"
 #include "compiler/lower/matrix/thumb/window_rows.h"
+#include "compiler/machine/code.h"
 
 namespace thimble::thumb {
+
+// Those of an armv6m::Multiply that are on the stack.
+inline const machine::Mem kChannelsArgument = machine::Code::argument(4),
+                          kRowsArgument = machine::Code::argument(5),
+                          kLookupArgument = machine::Code::argument(6);
 
 struct StripShape {
   int64_t line = 1;         // the most pixels that can share a strip
