@@ -60,15 +60,15 @@ inline Fields axis_fields(const WindowAxis& axis, int64_t input, int64_t output)
           {"stride", axis.stride}, {"dilation", axis.dilation}, {"pad", axis.pad_before}};
 }
 
+// How many taps of an output position's window lie before that place of the input.
+inline int64_t taps_before(const WindowAxis& axis, int64_t position, int64_t place) {
+  return std::clamp<int64_t>(ceil_div(place - axis.tap(position, 0), axis.dilation), 0, axis.size);
+}
 // For each output position, how many taps of its window are not padding.
 inline std::vector<int64_t> taps_inside(const WindowAxis& axis, int64_t input, int64_t output) {
   std::vector<int64_t> taps;
-  for (int64_t i = 0; i < output; ++i) {
-    const auto before = [&](int64_t place) {
-      return std::clamp<int64_t>(ceil_div(place - axis.tap(i, 0), axis.dilation), 0, axis.size);
-    };
-    taps.push_back(before(input) - before(0));
-  }
+  for (int64_t i = 0; i < output; ++i)
+    taps.push_back(taps_before(axis, i, input) - taps_before(axis, i, 0));
   return taps;
 }
 inline int64_t sum_of(const std::vector<int64_t>& values) {

@@ -96,11 +96,72 @@ Lowering lower_portable_pool(const Layer& layer) {
   };
 }
 
-// Every tap is written out.
-Routine window_loop(const Layer& layer, const Pooling& pool, int64_t pixels, InstructionSet set) {
+// The positions along an axis, in stretches whose windows meet the input alike.
+struct PoolStretches {
+  struct Kind {
+    int64_t taps, counted;  // by an average
+    bool operator==(const Kind&) const = default;
+  };
+  struct Stretch {
+    int64_t begin, end;
+    int64_t skipped;  // from a position times the stride to its first tap inside the input
+    int64_t kind;
+  };
+  int64_t stride = 0;
+  std::vector<Kind> kinds;
+  std::vector<Stretch> stretches;
+
+  PoolStretches(const Layer& layer, const Pooling& pool, int axis) {
+    const WindowAxis& window = axis == 0 ? pool.op.window.y : pool.op.window.x;
+    const int64_t input = layer.input().shape[1 + axis];
+    const int64_t counted_end = input + window.pad_after - pool.op.overhang[axis];
+    const bool adaptive = layer.node.as<AdaptivePool2d>() != nullptr;
+    stride = adaptive ? 0 : window.stride;
+    for (int64_t at = 0; const int64_t taps : pool.inside[axis]) {
+      const bool counts_padding = pool.averages() && pool.op.count_padding && !adaptive;
+      const Kind kind{taps, counts_padding ? taps_before(window, at, counted_end) : taps};
+      const int64_t index = std::ranges::find(kinds, kind) - kinds.begin();
+      if (index == std::ssize(kinds)) kinds.push_back(kind);
+      const int64_t skipped =
+          adaptive ? AdaptivePool2d::bin(at, input, std::ssize(pool.inside[axis])).begin
+                   : window.tap(0, taps_before(window, at, 0));
+      if (at == 0 || stretches.back().kind != index || stretches.back().skipped != skipped)
+        stretches.push_back({at, at, skipped, index});
+      stretches.back().end = ++at;
+    }
+  }
+
+  // How many positions are of that kind, and the most in one stretch.
+  std::array<int64_t, 2> positions(int64_t kind) const {
+    int64_t all = 0, most = 0;
+    for (const Stretch& each : stretches) {
+      const int64_t count = each.kind == kind ? each.end - each.begin : 0;
+      all += count;
+      most = std::max(most, count);
+    }
+    return {all, most};
+  }
+
+  // As lanes::StretchWord lists them.
+  Array words(bool from_start, int64_t kind_step) const {
+    std::vector<int32_t> all;
+    for (const auto& [begin, end, skipped, kind] : stretches) {
+      for (const int64_t word : {end, (from_start ? begin * stride : 0) + skipped, kinds[kind].taps,
+                                 kinds[kind].counted, kind * kind_step})
+        all.push_back(static_cast<int32_t>(word));
+    }
+    return table(all);
+  }
+};
+
+// Every tap is written out. A call takes up to `pixels`, of `all` in the layer.
+Routine window_loop(const Layer& layer, InstructionSet set, const Pooling& pool,
+                    PoolStretches::Kind down, PoolStretches::Kind across, int64_t pixels,
+                    int64_t all) {
   const TensorType& input = layer.input();
   const Window& window = pool.op.window;
   const int64_t channels = input.shape[3];
+  const int64_t taps = down.taps * across.taps;
   // A stride past the width is never taken, and may not fit an instruction.
   const int64_t stride = std::min(window.x.stride, input.shape[2]) * channels;
   const lanes::LoopShape shape{.type = "Windows",
@@ -108,22 +169,71 @@ Routine window_loop(const Layer& layer, const Pooling& pool, int64_t pixels, Ins
                                .length = channels,
                                .count = pixels,
                                .lane_bits = pool.averages() ? 32 : lanes::bits_of(input.dtype),
+                               .elements = all * channels,
                                .interleaves = is_short_run(channels)};
   return write_loop(layer, set, shape, [&](Lanes& code) {
     Lane total = code.load(0);
-    for (int64_t tap = 1; tap < window.taps(); ++tap) {
-      const int64_t row = tap / window.x.size * window.y.dilation;
-      const int64_t pixel = row * input.shape[2] + tap % window.x.size * window.x.dilation;
+    for (int64_t tap = 1; tap < taps; ++tap) {
+      const int64_t row = tap / across.taps * window.y.dilation;
+      const int64_t pixel = row * input.shape[2] + tap % across.taps * window.x.dilation;
       total = code(pool.averages() ? Add : Maximum, total, code.load(0, pixel * channels));
     }
     if (pool.averages()) {
-      const int64_t divisor = pool.op.divisor.value_or(window.taps());
-      total =
-          code(Add, total, static_cast<int32_t>((divisor - window.taps()) * input.zero_point()));
+      const int64_t divisor = pool.op.divisor.value_or(down.counted * across.counted);
+      total = code(Add, total, static_cast<int32_t>((divisor - taps) * input.zero_point()));
       total = code(MultiplyHigh, total, averaging_factor(divisor).mantissa);
     }
     code.clamp_and_store(1, total, pool.op.clamp.codes(layer.output()));
   });
+}
+
+// A lanes::WrittenWindows.
+Policy written_windows(const Layer& layer, InstructionSet set, const Pooling& pool,
+                       const PoolStretches& down, const PoolStretches& across) {
+  Fields routines;
+  double cycles = 0;
+  for (int64_t y = 0; y < std::ssize(down.kinds); ++y) {
+    const int64_t rows = layer.input().shape[0] * down.positions(y)[0];
+    for (int64_t x = 0; x < std::ssize(across.kinds); ++x) {
+      const auto [all, most] = across.positions(x);
+      const Routine loop =
+          window_loop(layer, set, pool, down.kinds[y], across.kinds[x], most, rows * all);
+      routines.push_back({"", loop});
+      for (const auto& each : across.stretches)
+        cycles += each.kind == x ? rows * loop.cycles(each.end - each.begin) : 0;
+    }
+  }
+  return {fmt::format("WrittenWindows<{}>", routines.size()), {{"routines", routines}}, cycles};
+}
+
+// A lanes::TotalledWindows.
+Policy totalled_windows(const Layer& layer, InstructionSet set, const Pooling& pool,
+                        const lanes::Columns& columns, const PoolStretches& across) {
+  const TensorType& input = layer.input();
+  const Shape& in = input.shape;
+  const Shape& out = layer.output().shape;
+  const Routine gather = columns.write(layer.target, set);
+  const int bits = pool.averages() ? 32 : lanes::bits_of(columns.totals);
+  const lanes::LoopShape shape{"FinishPixel", {{columns.totals}, {input.dtype}}, 2, in[3], 0, bits};
+  const Routine finish = write_loop(layer, set, shape, [&](Lanes& code) {
+    Lane x = code.load(0);
+    if (pool.averages())
+      x = code(MultiplyHigh, code(Add, x, lanes::argument(2)), lanes::argument(3));
+    code.clamp_and_store(1, x, pool.op.clamp.codes(layer.output()));
+  });
+  const int64_t pixel_bytes = in[3] * byte_size(input.dtype);
+  const int64_t pixels = out[0] * out[1] * out[2];
+  const int64_t calls = out[0] * pool.taps(0) * out[2];
+  const int64_t stretches = out[0] * out[1] * std::ssize(across.stretches);
+  return {fmt::format("TotalledWindows<{}>", pool.averages()),
+          {{"tap_row", std::min(pool.op.window.y.dilation, in[1]) * in[2] * pixel_bytes},
+           {"step", std::min(across.stride, in[2]) * pixel_bytes},
+           {"columns", gather},
+           {"finish", finish},
+           {"averaging", pool.averaging(input)}},
+          cycles_of(gather, calls, out[0] * pool.taps(0) * pool.taps(1)) +
+              pixels * finish.cycles() + glue_cycles(layer.target, 10 * calls + 16 * pixels) +
+              cycles_of(layer, pool.averages() ? stretches : 0, cost::kAveraging)};
 }
 
 Lowering lower_tuned_pool(const Layer& layer, InstructionSet set) {
@@ -133,66 +243,46 @@ Lowering lower_tuned_pool(const Layer& layer, InstructionSet set) {
   const TensorType& input = layer.input();
   const Shape& in = input.shape;
   const Shape& out = layer.output().shape;
-  const bool adaptive = layer.node.as<AdaptivePool2d>() != nullptr;
   if (pool.averages() && !averages_by_product(input, pool.largest_count()))
     return Refusal{"averages too many values for one multiplication"};
   if (std::ranges::min(pool.inside[0]) == 0 || std::ranges::min(pool.inside[1]) == 0)
     return Refusal{"has a window that lies wholly in the padding"};
-  // The windows that lie inside the input are adjacent.
-  const auto first_whole = std::ranges::find(pool.inside[1], window.x.size);
-  const bool written_out = !adaptive && window.taps() <= kMostTapsWrittenOut;
-  const int64_t across = written_out ? std::ranges::count(pool.inside[1], window.x.size) : 0;
-  const int64_t whole_rows = across == 0 ? 0 : std::ranges::count(pool.inside[0], window.y.size);
-  Kernel kernel{
-      .header = "lanes/pool.h", .rows = RowMode::Output, .per_image = true, .rows_per_pass = 1};
-  Value windows = null_pointer();
-  if (whole_rows > 0) {
-    const Routine loop = window_loop(layer, pool, across, set);
-    windows = loop;
-    kernel.cycles = out[0] * whole_rows * loop.cycles(across) +
-                    cycles_of(layer, out[0] * whole_rows, cost::kRoutineCall);
-  }
-  const int64_t other_pixels = out[1] * out[2] - whole_rows * across;
-  if (other_pixels == 0) {
-    const int64_t pixel_bytes = in[3] * byte_size(input.dtype);
+  const PoolStretches down(layer, pool, 0), across(layer, pool, 1);
+  const lanes::Columns columns(pool.averages() ? lanes::Total::Sum : lanes::Total::Greatest,
+                               input.dtype, window.taps(), in[3],
+                               std::min(window.x.dilation, in[2]) * in[3]);
+  const bool written_out = !layer.node.as<AdaptivePool2d>() && window.taps() <= kMostTapsWrittenOut;
+  const Policy windows = written_out ? written_windows(layer, set, pool, down, across)
+                                     : totalled_windows(layer, set, pool, columns, across);
+  const int64_t pixel_bytes = in[3] * byte_size(input.dtype);
+  const int64_t rows = out[0] * out[1];
+  Kernel kernel{.header = "lanes/pool.h",
+                .rows = RowMode::Output,
+                .per_image = true,
+                .rows_per_pass = 1,
+                .cycles = windows.cycles};
+  if (written_out && pool.taps(0) * pool.taps(1) == out[1] * out[2] * window.taps()) {
     kernel.function = "lanes::whole_pool";
     kernel.params_type = "lanes::WholePool";
     kernel.params = {{"input_stride", std::min(window.y.stride, in[1]) * in[2] * pixel_bytes},
                      {"output_stride", out[2] * pixel_bytes},
                      {"width", out[2]},
-                     {"windows", windows}};
+                     {"windows", windows.fields}};
+    kernel.cycles += cycles_of(layer, rows, cost::kRoutineCall);
     return kernel;
   }
-  const lanes::Columns columns(pool.averages() ? lanes::Total::Sum : lanes::Total::Greatest,
-                               input.dtype, window.taps(), in[3],
-                               std::min(window.x.dilation, in[2]) * in[3]);
-  const Routine gather = columns.write(layer.target, set);
-  const int bits = pool.averages() ? 32 : lanes::bits_of(columns.totals);
-  const lanes::LoopShape shape{"FinishPixel", {{columns.totals}, {input.dtype}}, 2, in[3], 0,
-                               bits,          out[0] * other_pixels * in[3]};
-  const Routine finish = write_loop(layer, set, shape, [&](Lanes& code) {
-    Lane x = code.load(0);
-    if (pool.averages())
-      x = code(MultiplyHigh, code(Add, x, lanes::argument(2)), lanes::argument(3));
-    code.clamp_and_store(1, x, pool.op.clamp.codes(layer.output()));
-  });
-  kernel.function = fmt::format("lanes::pool<{}>", pool.averages());
-  kernel.params_type = fmt::format("lanes::Pool<thimble::scalar::{}>", pool.bins);
-  kernel.params = {{"shape", pool.shape},
-                   {"height", window.y.size},
-                   {"first_whole", whole_rows > 0 ? first_whole - pool.inside[1].begin() : -1},
-                   {"whole", across},
-                   {"windows", windows},
-                   {"columns", gather},
-                   {"finish", finish},
-                   {"averaging", pool.averaging(input)}};
-  kernel.scratch_bytes = in[3] * byte_size(columns.totals);
-  const int64_t whole = whole_rows * across;
-  const int64_t calls = out[0] * (pool.taps(0) * out[2] - whole * window.y.size);
-  const int64_t taps = out[0] * (pool.taps(0) * pool.taps(1) - whole * window.taps());
-  kernel.cycles += cycles_of(gather, calls, taps) + out[0] * other_pixels * finish.cycles() +
-                   cycles_of(layer, calls + out[0] * other_pixels, cost::kRoutineCall) +
-                   pool.patch_cycles(layer, out[0] * (other_pixels + whole_rows));
+  kernel.function = "lanes::pool";
+  kernel.params_type = fmt::format("lanes::Pool<thimble::lanes::{}>", windows.type);
+  kernel.params = {{"stride", down.stride},
+                   {"pad", window.y.pad_before},
+                   {"row_bytes", in[2] * pixel_bytes},
+                   {"pixel_bytes", pixel_bytes},
+                   {"width", out[2]},
+                   {"down", down.words(false, std::ssize(across.kinds))},
+                   {"across", across.words(true, 1)},
+                   {"windows", windows.fields}};
+  if (!written_out) kernel.scratch_bytes = in[3] * byte_size(columns.totals);
+  kernel.cycles += glue_cycles(layer.target, 20 + rows * (16 + 18 * std::ssize(across.stretches)));
   return kernel;
 }
 
