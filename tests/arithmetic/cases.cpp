@@ -255,6 +255,14 @@ std::vector<TestLayer> edge_layers(Random& random) {
     layers.insert(layers.end(), 2,
                   make_layer(make_op(op), {{random.activations(shape, DType::Int8)}}));
   }
+  // Products of whole vectors: by a gate for each channel, and of like shapes.
+  for (const Shape& other : {Shape{8}, Shape{1, 40}, Shape{1, 1, 72}, Shape{3, 5, 24}}) {
+    Binary op;
+    op.kind = Binary::Kind::Mul;
+    op.clamp = other.size() == 2 ? Clamp{-0.3F, 0.4F} : random_clamp(random);
+    layers.push_back(make_layer(
+        make_op(op), {{random.activations({3, 5, other.back()})}, {random.activations(other)}}));
+  }
   // A sum with ties on both sides of zero, which has no linear form.
   const TensorType half = coded(DType::Int8, {200}, 0.5F, 3);
   layers.push_back(typed_layer(random, Binary(), {half, half}, coded(DType::Int8, {200}, 1, -20)));

@@ -5,6 +5,7 @@
 #include "compiler/lower/arithmetic/broadcast.h"
 #include "compiler/lower/arithmetic/families.h"
 #include "compiler/lower/arithmetic/linear_sum.h"
+#include "compiler/lower/arithmetic/narrow_product.h"
 #include "compiler/lower/arithmetic/quotient.h"
 #include "compiler/lower/fields.h"
 
@@ -210,18 +211,19 @@ Lowering lower_tuned_binary(const Layer& layer, InstructionSet set) {
       .count = loops.rank() > depth ? counted.count : typical_count(layer, counted.count),
       .lane_bits = lane_bits,
       .interleaves = depth == 2 && is_short_run(channels)};
-  const auto around = [&](const lanes::Body& body) {
-    const Routine loop = write_loop(layer, set, shape, body);
+  const auto around = [&](const Routine& loop) {
     return by_runs(map_kernel(layer, loops, depth, loop), set, shape, counted.count);
   };
+  if (const auto loop = narrow_product(layer, set, shape)) return around(*loop);
   // Fewer quotients do not repay the flash of the slopes.
   const double fewest = 64 * layer.target.byte_price();
   const auto slopes = divides && output.elements() >= fewest ? fit_slopes(layer) : std::nullopt;
-  if (!slopes) return around(binary_body(layer, false));
+  if (!slopes) return around(write_loop(layer, set, shape, binary_body(layer, false)));
   shape.type = "MapByTable";
   shape.streams[2].dtype = DType::Bool;
   shape.other_arguments = 1;
-  Kernel kernel = around([&](Lanes& code) { divide_by_slopes(code, layer, set); });
+  Kernel kernel = around(
+      write_loop(layer, set, shape, [&](Lanes& code) { divide_by_slopes(code, layer, set); }));
   kernel.params_type = "lanes::BinaryByTable";
   kernel.params.push_back({"table", table(*slopes)});
   return kernel;
