@@ -22,9 +22,10 @@ LinePasses::LinePasses(const Layer& layer, InstructionSet set, std::vector<lanes
       together_(lines_together),
       words_(words) {
   // Enough lines that the calls cost little beside the elements, in about 512 bytes. Short ones
-  // get as many as a vector load can still reach the third word of.
-  constexpr int64_t kShortLine = 16;
-  const int64_t wanted = std::max(128 / words, depth_ < kShortLine ? 60 : 0);
+  // get at least as many as a vector load can still reach the third word of.
+  constexpr int64_t kShortLine = 16, kFewestElements = 384;
+  const int64_t wanted = std::max<int64_t>(
+      128 / words, depth_ < kShortLine ? std::clamp<int64_t>(kFewestElements / depth_, 60, 96) : 0);
   batch_ = std::min(affordable_batch(layer, wanted, words), together_);
   // A Transformer repeats its layers, and equal routines are emitted once.
   const auto is_alike = [&](const Node& other) {

@@ -149,21 +149,21 @@ class SoftmaxPasses {
     return masked_ ? code.if_at_least(sum, 1, sum, 1 << 20) : sum;
   }
 
-  static lanes::Inverse wide_reciprocal(Lanes& code, Lane sum) {
-    const Lane zeros = code(LeadingZeros, sum);
-    const Lane fraction = code(ShiftRightRoundingUnsigned, code(ShiftLeft, sum, zeros), 15, -65536);
-    return {
-        code.interpolate(code(Minimum, fraction, UINT16_MAX), kTable, fixed_point::kSegments + 1),
-        zeros};
+  static Lane wide_reciprocal(Lanes& code, Lane sum) {
+    const Lane normal = code(ShiftLeft, sum, code(LeadingZeros, sum));
+    const Lane fraction = code(ShiftRightRoundingUnsigned, normal, 15, -65536);
+    return code.interpolate(code(Minimum, fraction, UINT16_MAX), kTable,
+                            fixed_point::kSegments + 1);
   }
 
   void invert(Lanes& code) const {
     const Lane sum = load_sum(code);
-    const auto [mantissa, zeros] =
-        wide_ ? wide_reciprocal(code, sum) : lanes::reciprocal(code, sum);
     const int exponent = scaling_.output.exponent - scaling_.sum_bits - (scale_is_power_ ? 1 : 0);
-    // Minus the shift to the right, as a vector takes it.
-    code.store(kTotals, code(Add, zeros, exponent - (wide_ ? 30 : 31)), passes_.word(2));
+    // Minus the shift to the right, as a vector takes it. Stored first, it frees its register.
+    code.store(kTotals, code(Add, code(LeadingZeros, sum), exponent - (wide_ ? 30 : 31)),
+               passes_.word(2));
+    const Lane mantissa =
+        wide_ ? wide_reciprocal(code, sum) : lanes::reciprocal(code, sum).mantissa;
     code.store(kTotals,
                scale_is_power_ ? mantissa : code(MultiplyHigh, mantissa, scaling_.output.mantissa),
                passes_.word(1));
