@@ -2,7 +2,7 @@
 
 // Nearest and bilinear resizing, a row at a time.
 
-#include "../scalar/resize.h"
+#include "../scalar/move.h"
 
 namespace thimble {
 namespace lanes {
@@ -19,6 +19,7 @@ struct Resize {
   const int32_t* rows;  // the source of each, times 2048, plus its y_weight
   const int32_t* columns;
   ResizeRow* loop;
+  scalar::Transfer copy;  // of an output row, if equal rows are copied
 };
 
 template <bool kCopiesEqualRows, typename T>
@@ -26,7 +27,7 @@ inline void resize(const Resize& p, const T* input, T* output, Rows rows) {
   for (int32_t y = rows.begin; y < rows.end; ++y, output += p.output_row_size) {
     const int32_t source = p.rows[y];
     if (kCopiesEqualRows && y != rows.begin && source == p.rows[y - 1]) {
-      scalar::copy_run(output, output - p.output_row_size, p.output_row_size);
+      p.copy.lines(output - p.output_row_size, output, p.copy.count);
     } else {
       p.loop(input + (source >> 11) * p.input_row_size, output, p.columns, source & 2047, p.width);
     }

@@ -2,6 +2,7 @@
 
 #include "compiler/lower/arithmetic/families.h"
 #include "compiler/lower/arithmetic/sliding_blend.h"
+#include "compiler/lower/movement/transfer.h"
 
 namespace thimble::arithmetic {
 
@@ -135,7 +136,11 @@ Lowering lower_tuned_resize(const Layer& layer, InstructionSet set) {
       blends ? blend_pixels(code, layer) : code.store(kPixels, code.load(kRow));
     });
   };
-  const int64_t copied = layer.output().bytes() - shape.elements * byte_size(input.dtype);
+  const int64_t copies = out[0] * out[1] - calls;
+  const int64_t row_bytes = out[2] * channels * byte_size(input.dtype);
+  const movement::Transfer copy = movement::plan_transfer(
+      {.loops = {{copies == 0 ? 0 : row_bytes, {1, 1}}}, .offsets = {row_bytes}, .times = copies},
+      layer.target, set);
   return candidates(layer, blends ? 2 : 1, {}, [&](int slides) -> std::optional<Kernel> {
     const std::optional<Routine> loop = slides ? sliding_blend(layer, set, y, x) : any_columns();
     if (!loop) return std::nullopt;
@@ -147,12 +152,12 @@ Lowering lower_tuned_resize(const Layer& layer, InstructionSet set) {
                              {"width", out[2]},
                              {"rows", table(rows)},
                              {"columns", slides ? null_pointer() : table(columns)},
-                             {"loop", *loop}},
+                             {"loop", *loop},
+                             {"copy", copy.fields}},
                   .rows = RowMode::Output,
                   .per_image = true,
-                  .cycles = calls * loop->cycles(out[2]) +
-                            cycles_of(layer, out[0] * out[1], cost::kResizedPixel) +
-                            copy_cycles(layer, copied)};
+                  .cycles = calls * loop->cycles(out[2]) + glue_cycles(layer.target, 22 * calls) +
+                            copy.cycles};
   });
 }
 

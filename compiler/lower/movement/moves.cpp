@@ -129,7 +129,9 @@ Kernel moves_kernel(const Layer& layer, const std::vector<Box>& boxes, Instructi
   const int axis = by_rows ? row_axis(output.shape) : -1;
   const int64_t rows = by_rows ? row_count(output.shape) : 1;
   const int64_t row_bytes = output.bytes() / rows;
-  const int64_t rows_per_pass = by_rows ? std::clamp<int64_t>(kPassBytes / row_bytes, 1, rows) : 1;
+  // Short passes let the output overlap an input, but only one that has a row window.
+  const int64_t rows_per_pass =
+      windowed ? std::clamp<int64_t>(kPassBytes / row_bytes, 1, rows) : rows;
 
   Fields moves;
   double cycles = 0;
@@ -179,7 +181,7 @@ Kernel moves_kernel(const Layer& layer, const std::vector<Box>& boxes, Instructi
       .inputs = identity_permutation(layer.node.inputs.size()),
       .inputs_as_array = true,
       .rows = by_rows ? RowMode::Output : RowMode::Whole,
-      .rows_per_pass = by_rows ? rows_per_pass : 0,
+      .rows_per_pass = windowed ? rows_per_pass : 0,
       .cycles = cycles,
       .cycles_per_call = glue_cycles(layer.target, 20 + 60 * moves.size()),
   };
