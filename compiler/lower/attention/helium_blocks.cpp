@@ -175,18 +175,19 @@ class HeliumBlocks {
     point_at_sums(r1);
     code_.add(r2, r3, place(0, 0));
     offsets(q6, line_bytes_);
-    // A word of each line's weights.
+    // A word of each line's weights. The multiplier has time to pack them.
+    const int64_t in_word = 4 / size_;
+    for (int64_t i = 1; i < in_word; ++i) code_.set(r9 + i, 1 << 8 * size_ * i);
     const auto word = [&](int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
         const Vec index = q0 + i % 2;
         const Vec power = i == 0 ? q2 : q3 + i % 2;
         code_ << vldrw(u32, index, r1.then(16)) << vsub(i32, index, q7, index);
         wide_ ? look_up_halves(power, index) : look_up_bytes(power, index);
-        if (i > 0) code_ << vsli(i32, q2, power, 8 * size_ * i);
+        if (i > 0) code_ << vmla(s32, q2, power, r9 + i);
       }
       code_ << vstrw(u32, q2, r2[q6]) << add(r2, r2, 4);
     };
-    const int64_t in_word = 4 / size_;
     code_.overlap(keys_.rows / in_word, [&] { word(in_word); });
     if (keys_.rows % in_word != 0) word(keys_.rows % in_word);
     code_.fence();
