@@ -115,17 +115,13 @@ inline void convolve(const StagedConv& p, const void* input, void* output, void*
 // A StagedConv of one strip and one group, whose windows overlap from row to row. Moving the strip
 // on by a few taps makes each column's last taps its first, so only the new ones are copied.
 struct SlidingConv {
-  Sweep sweep;
-  CopyColumns* copy;
-  Gemm* gemm;
-  const int8_t* stream;
-  int32_t sums_bytes;
-  int32_t piece_bytes;
+  StagedConv staged;
   int32_t most_slides;  // before the strip reaches the end of scratch
 };
 
-inline void convolve(const SlidingConv& p, const void* input, void* output, void* scratch,
+inline void convolve(const SlidingConv& sliding, const void* input, void* output, void* scratch,
                      Rows rows) {
+  const StagedConv& p = sliding.staged;
   const Sweep& sweep = p.sweep;
   const Strip strip{sweep.strips};
   const int32_t first_row = sweep.first_input_row(rows.begin);
@@ -140,7 +136,7 @@ inline void convolve(const SlidingConv& p, const void* input, void* output, void
     const int32_t end_tap = min(sweep.taps, sweep.height - top);
     if (end_tap - first_tap < sweep.taps)
       fill_vectors(staged + strip.bytes_before(), sweep.zero_point, inside_bytes);
-    const int32_t end = min(rows.end, y + 1 + p.most_slides);
+    const int32_t end = min(rows.end, y + 1 + sliding.most_slides);
     do {
       int8_t* const inside = staged + strip.bytes_before();
       fill_vectors(staged, sweep.zero_point, strip.bytes_before());

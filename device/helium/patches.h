@@ -14,8 +14,8 @@ struct PatchCall {
   int32_t origin;  // from `input` to the tile's first tap
   const void* input;
   int32_t input_bytes;
-  uintptr_t padding;  // from `input` too
-  int32_t output_bytes;
+  uintptr_t padding;     // from `input` too
+  int32_t output_bytes;  // 0 if the offsets of the last tile's outputs, in scratch, still hold
   int8_t* output;
   const int8_t* stream;
 };
@@ -54,17 +54,21 @@ inline void convolve(const PatchConv& p, const void* input, void* output, void* 
   call.input_bytes = (end - first) * p.input_row_bytes;
   call.padding = reinterpret_cast<uintptr_t>(p.padding) - reinterpret_cast<uintptr_t>(input);
   call.stream = p.stream;
+  const PatchPass* last = nullptr;
   for (int32_t y = rows.begin; y < rows.end;) {
     const PatchPass& pass = rows.end - y > p.most_low_rows ? p.tall : p.low;
     const int32_t top = (y * p.stride - p.pad - first) * p.input_row_bytes;
     int8_t* const row = static_cast<int8_t*>(output) + (y - rows.begin) * p.output_row_bytes;
-    call.output_bytes = (rows.end - y) * p.output_row_bytes;
+    const bool alike = &pass == last && rows.end - y >= pass.rows;
+    call.output_bytes = alike ? 0 : (rows.end - y) * p.output_row_bytes;
     for (int32_t i = 0; i < 3 * p.strip_count; i += 3) {
       call.origin = top + pass.strips[i];
       call.output = row + pass.strips[i + 1];
       call.table = pass.strips + pass.strips[i + 2];
       pass.routine(&call, scratch);
+      call.output_bytes = 0;
     }
+    last = &pass;
     y += pass.rows;
   }
 }

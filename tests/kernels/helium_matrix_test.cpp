@@ -167,6 +167,9 @@ TEST(HeliumMatrix, PatchesMatchTheReference) {
   for (const WindowAxis& axis : {WindowAxis{3}, WindowAxis{3, 1, 8}, WindowAxis{31}})
     add({{1, 70, 1, 24}, 0, {axis.padded_same(70), {}}}, 1);
   add({{1, 20, 20, 1}, 0, same_window({1, 20, 20}, 3, 1)}, 8);
+  // One channel has offsets of 16 bits, which the last of these inputs outgrows.
+  for (int i = 0; i < 6; ++i) add(random_geometry(random, 1, 30), random.pick({1, 4, 6}));
+  add({{1, 300, 250, 1}, 0, {{3, 7, 1, 2, 2}, {3, 9, 1, 1, 1}}}, 2);
   check_on_helium("helium.patches", layers);
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <numeric>
 
+#include "compiler/lower/matrix/helium/copy_columns.h"
 #include "compiler/lower/matrix/helium/gemm.h"
 #include "compiler/lower/matrix/helium/lowerings.h"
 #include "compiler/machine/compiled.h"
@@ -11,111 +12,6 @@
 
 namespace thimble::helium {
 namespace {
-
-// One tap's share of each column of a strip.
-struct Pieces {
-  int64_t bytes;
-  int64_t source_step;
-  int64_t target_step;
-  int64_t tap_step;  // in the source
-  int64_t most_columns;
-  double taps;  // of a call, on average
-};
-
-// r4 and r5 are the target and the source, and r2 counts columns.
-void copy_by_vectors(Code& code, const Pieces& pieces) {
-  // Too long for the offsets of loads, so each has a loop of its own.
-  if (pieces.bytes > kByteReach + 1) {
-    code << mov(r7, r2);
-    return code.loop_while(ne, groups_of(1), [&] {
-      const int64_t rest = pieces.bytes % 16;
-      code.repeat(pieces.bytes / 16,
-                  [&] { code << vldrb(u8, q0, r5.then(16)) << vstrb(u8, q0, r4.then(16)); });
-      if (rest != 0) code << vldrb(u8, q0, r5[rest - 16]) << vstrb(u8, q0, r4[rest - 16]);
-      code.add(r4, pieces.target_step - pieces.bytes + rest);
-      code.add(r5, pieces.source_step - pieces.bytes + rest);
-      code << subs(r7, r7, 1);
-    });
-  }
-  const bool partial = pieces.bytes < 16;
-  if (partial) code << mov(r7, pieces.bytes) << vctp(i8, r7);
-  const bool steps_at_once =
-      pieces.bytes <= 16 && std::max(pieces.source_step, pieces.target_step) <= kByteReach;
-  code.repeat(r2, groups_of(1), [&] {
-    if (steps_at_once) {
-      code << predicated(vldrb(u8, q0, r5.then(pieces.source_step)), partial)
-           << predicated(vstrb(u8, q0, r4.then(pieces.target_step)), partial);
-      return;
-    }
-    for (int64_t done = 0; done < pieces.bytes; done += 16) {
-      const int64_t position = std::max<int64_t>(0, std::min(done, pieces.bytes - 16));
-      code << predicated(vldrb(u8, q0, r5[position]), partial)
-           << predicated(vstrb(u8, q0, r4[position]), partial);
-    }
-    code.add(r4, pieces.target_step);
-    code.add(r5, pieces.source_step);
-  });
-}
-
-// A pair of words moves in half the time of a vector, and needs no predicate.
-void copy_by_words(Code& code, const Pieces& pieces) {
-  code.repeat(r2, groups_of(1), [&] {
-    for (int64_t at = (pieces.bytes - 1) / 8 * 8; at >= 0; at -= 8) {
-      const Mem from = at == 0 ? r5.then(pieces.source_step) : r5[at];
-      const Mem to = at == 0 ? r4.then(pieces.target_step) : r4[at];
-      const bool pair = at + 4 < pieces.bytes;
-      code << (pair ? ldrd(r6, r7, from) : ldr(r6, from))
-           << (pair ? strd(r6, r7, to) : str(r6, to));
-    }
-  });
-}
-
-// Pieces of a few bytes are loaded many at a time, and spread out by the offsets in q1.
-void prepare_scatter(Code& code, const Pieces& pieces) {
-  for (int64_t word = 0; word < 4; ++word) {
-    int64_t offsets = 0;
-    for (int64_t lane = 4 * word + 3; lane >= 4 * word; --lane)
-      offsets = offsets * 256 + lane / pieces.bytes * pieces.target_step + lane % pieces.bytes;
-    code.set(r4 + word, offsets);
-  }
-  code << vmov_even(q1, r4, r6) << vmov_odd(q1, r5, r7);
-  // r6 = bytes, r2 = passes, by a reciprocal that is exact for so few columns.
-  const int64_t each = 16 / pieces.bytes;
-  code << mov(r6, pieces.bytes) << mul(r6, r6, r2) << add(r2, r2, each - 1);
-  code << movw(r7, ceil_div(65536, each)) << mul(r2, r2, r7) << lsr(r2, r2, 16);
-}
-
-void copy_by_scatter(Code& code, const Pieces& pieces) {
-  const int64_t each = 16 / pieces.bytes;
-  code << mov(r7, r6);
-  const auto passes = [=](int64_t columns) { return ceil_div(columns, each); };
-  code.repeat(r2, passes, [&] {
-    code << vctp(i8, r7) << predicated(vldrb(u8, q0, r5.then(each * pieces.bytes)))
-         << predicated(vstrb(u8, q0, r4[q1]));
-    code.add(r4, each * pieces.target_step);
-    code.add(r7, -each * pieces.bytes);
-  });
-}
-
-// Its count is of columns.
-Routine copy_columns(const Target& target, const Pieces& pieces) {
-  const bool scatters = pieces.bytes < 4 && pieces.source_step == pieces.bytes &&
-                        pieces.most_columns < 4096 &&
-                        15 / pieces.bytes * pieces.target_step + pieces.bytes <= 256;
-  const bool by_words = pieces.bytes % 4 == 0 && pieces.bytes % 16 != 0 && pieces.bytes < 32 &&
-                        std::max(pieces.source_step, pieces.target_step) <= UINT8_MAX;
-  Code code(target, "r0, r1 the tap's target and source; r2 columns; r3 taps; r4, r5 the column's",
-            Aliasing::None);
-  if (scatters) prepare_scatter(code, pieces);
-  code.loop_while(ne, pieces.taps, [&] {
-    code << mov(r4, r0) << mov(r5, r1);
-    code.add(r0, pieces.bytes);
-    code.add(r1, pieces.tap_step);
-    (scatters ? copy_by_scatter : by_words ? copy_by_words : copy_by_vectors)(code, pieces);
-    code << subs(r3, r3, 1);
-  });
-  return code.finish("copy_columns", "helium::CopyColumns");
-}
 
 // A QuadGemm's sums take 20 bytes a pixel, and may have half of the budget.
 int64_t most_quad_pixels(const Layer& layer) {
@@ -183,20 +79,42 @@ double stream_stalls(const Target& target, const PackedStream& stream, int64_t t
   return static_cast<double>(tiles - 1) * flash.evicted(bytes) * flash.reading(bytes);
 }
 
-// How many rows can take over the strip of the row before, if it may drift through so many bytes.
-int64_t most_slides(const Layer& layer, const PlacedConvolution& conv, const Sweep& sweep,
-                    int64_t spare_bytes) {
+// Whether a helium::SlidingConv can run it. The phases of a transposed one must be of one kind.
+bool can_slide(const Layer& layer, const PlacedConvolution& conv, const Sweep& sweep) {
   const WindowAxis& y = conv.window.y;
   const Strip& strip = sweep.strips[0];
-  // A transposed convolution's phases are all of one kind, and every window must meet the input.
-  if (layer.node.as<TransposedConv2d>() || conv.groups > 1 || sweep.strips.size() > 1 ||
-      sweep.merged_rows() > 1 || conv.output_width == 1 || strip.columns == 0 ||
-      strip.source != 0 || y.dilation > 1 || y.stride >= y.size || y.pad_before >= y.size ||
-      y.tap(conv.output_height - 1, 0) >= conv.input_height || layer.scratch_budget == 0)
-    return 0;
-  constexpr int64_t kFewest = 3;
-  const int64_t slide = y.stride * conv.input_channels * byte_size(conv.dtype);
-  return std::min(std::max(spare_bytes / slide, kFewest), conv.output_height - 1);
+  const bool spans_rows =
+      sweep.strips.size() == 1 && conv.output_width > 1 && strip.columns > 0 && strip.source == 0;
+  const bool windows_meet_input =
+      y.pad_before < y.size && y.tap(conv.output_height - 1, 0) < conv.input_height;
+  return !layer.node.as<TransposedConv2d>() && conv.groups == 1 && y.dilation == 1 &&
+         y.stride < y.size && spans_rows && windows_meet_input;
+}
+
+// Wraps a staged kernel whose copies have these pieces, so that its strip slides.
+void slide_strip(Kernel& kernel, const Layer& layer, const PlacedConvolution& conv, Pieces pieces) {
+  const WindowAxis& y = conv.window.y;
+  constexpr int64_t kFewestSlides = 3;
+  const int64_t slide_bytes = y.stride * pieces.bytes;
+  const int64_t room = layer.scratch_budget * 5 / 4 - *kernel.scratch_bytes;
+  const int64_t slides =
+      std::min(std::max(room / slide_bytes, kFewestSlides), conv.output_height - 1);
+  if (slides == 0 || layer.scratch_budget == 0) return;
+  kernel.params_type = "helium::SlidingConv";
+  kernel.params = {{"staged", std::move(kernel.params)}, {"most_slides", slides}};
+  *kernel.scratch_bytes += slides * slide_bytes;
+
+  const auto copy_cycles = [&](int64_t taps) {
+    pieces.taps = static_cast<double>(taps);
+    return copy_columns(layer.target, pieces).cycles(pieces.most_columns);
+  };
+  const double saved = copy_cycles(y.size) - copy_cycles(y.stride);
+  // A row whose window passes the input's end is copied whole.
+  const int64_t inner_rows = std::clamp<int64_t>(
+      (conv.input_height + y.pad_before - y.size) / y.stride + 1, 0, conv.output_height);
+  kernel.cycles -= saved * (inner_rows - ceil_div(inner_rows, slides + 1)) +
+                   conv.output_height * glue_cycles(layer.target, 40);
+  kernel.cycles_per_call += saved;
 }
 
 }  // namespace
@@ -286,58 +204,43 @@ Lowering staged_convolution(const Layer& layer, const PlacedConvolution& conv, i
       return conv.filter(channel)[(tap % y.size * x.size + tap / y.size) * inputs + k % inputs];
     });
   }
-  const auto copy_of = [&](double taps) {
-    return copy_columns(
-        layer.target, {.bytes = inputs * element,
-                       .source_step = sweep.column_step,
-                       .target_step = column_bytes,
-                       .tap_step = y.dilation * conv.input_width * conv.input_channels * element,
-                       .most_columns = std::ranges::max(sweep.strips, {}, &Strip::columns).columns,
-                       .taps = taps});
-  };
+  const Pieces pieces{.bytes = inputs * element,
+                      .source_step = sweep.column_step,
+                      .target_step = column_bytes,
+                      .tap_step = y.dilation * conv.input_width * conv.input_channels * element,
+                      .most_columns = std::ranges::max(sweep.strips, {}, &Strip::columns).columns,
+                      .taps = y.size * (1 - conv.padded_rows())};
+  const Routine copy = copy_columns(layer.target, pieces);
+
   const int64_t strip = sweep.strips[0].pixels;
-  const int64_t scratch_bytes = gemm->scratch_bytes + sweep.columns_for(strip) * column_bytes;
-  const int64_t slides =
-      most_slides(layer, conv, sweep, layer.scratch_budget * 5 / 4 - scratch_bytes);
-  // The rows that reach past the input's end are copied whole.
-  const int64_t last_rows = std::min(ceil_div(y.pad_after, y.stride), conv.output_height - 1);
-  const int64_t slid_rows = (conv.output_height - last_rows) * slides / (slides + 1);
-  const double whole_taps = y.size * (1 - conv.padded_rows());
-  const Routine copy = copy_of(whole_taps - static_cast<double>(slid_rows * (y.size - y.stride)) /
-                                                static_cast<double>(conv.output_height));
+  const double cycles =
+      sweep.cycles(layer.target, column_bytes, [&](int64_t columns, int64_t pixels) {
+        const double fill = conv.padded_rows() * y.size * columns * column_bytes / 8;
+        return fill + glue_cycles(layer.target, 40 + 30 * conv.groups) +
+               conv.groups * (copy.cycles(columns) + gemm->routine.cycles(pixels));
+      });
   Kernel kernel{
       .header = "helium/conv2d.h",
-      .params_type = slides > 0 ? "helium::SlidingConv" : "helium::StagedConv",
+      .params_type = "helium::StagedConv",
       .params = {{"sweep", sweep.fields(column_bytes)},
                  {"copy", copy},
                  {"gemm", gemm->routine},
                  {"stream", stream.array()},
                  {"sums_bytes", gemm->scratch_bytes},
-                 {"piece_bytes", inputs * element}},
-      .scratch_bytes = scratch_bytes + slides * y.stride * inputs * element,
+                 {"piece_bytes", inputs * element},
+                 {"groups", conv.groups},
+                 {"group_output_bytes", outputs * element},
+                 {"group_stream_bytes", stream.size() / conv.groups}},
+      .scratch_bytes =
+          gemm->scratch_bytes + sweep.columns_for(sweep.strips[0].pixels) * column_bytes,
       .rows_per_pass = conv.groups == 1 ? 1 : sweep.merged_rows(),
-      .cycles = sweep.cycles(
-          layer.target,
-          [&](int64_t columns, int64_t pixels) {
-            const double fill = conv.padded_rows() * y.size * columns * column_bytes / 8;
-            return fill + conv.groups * (glue_cycles(layer.target, slides > 0 ? 35 : 70) +
-                                         copy.cycles(columns) + gemm->routine.cycles(pixels));
-          }),
+      .cycles = cycles,
       .cycles_per_call = 80,
       .stalls = stream_stalls(layer.target, stream,
                               ceil_div(conv.output_pixels(), strip) *
                                   (conv.groups == 1 ? ceil_div(strip, gemm->tile_pixels) : 1)),
   };
-  if (slides > 0) {
-    const int64_t columns = sweep.strips[0].columns;
-    kernel.params.push_back({"most_slides", slides});
-    kernel.cycles_per_call += copy_of(whole_taps).cycles(columns) - copy.cycles(columns);
-  } else {
-    kernel.params.insert(kernel.params.end(),
-                         {{"groups", conv.groups},
-                          {"group_output_bytes", outputs * element},
-                          {"group_stream_bytes", stream.size() / conv.groups}});
-  }
+  if (can_slide(layer, conv, sweep)) slide_strip(kernel, layer, conv, pieces);
   return kernel;
 }
 

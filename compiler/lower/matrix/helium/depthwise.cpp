@@ -75,8 +75,9 @@ class Depthwise {
                    {"strip_offset", strip_offset}},
         .scratch_bytes = scratch,
         .rows_per_pass = blocks_.count() == 1 ? 1 : sweep_.merged_rows(),
-        .cycles = sweep_.cycles(
-            code_.target(), [&](int64_t, int64_t pixels) { return glue + routine.cycles(pixels); }),
+        .cycles =
+            sweep_.cycles(code_.target(), column_bytes,
+                          [&](int64_t, int64_t pixels) { return glue + routine.cycles(pixels); }),
         .cycles_per_call = 100,
     };
   }

@@ -27,6 +27,8 @@ constexpr int64_t kMostPatchProducts = 192;
 // An offset that is beyond the input wherever the tile lies, and a limit that keeps it so.
 constexpr int32_t kInPadding = INT32_MIN;
 constexpr double kMostPatchReach = 1 << 30;
+// A single channel's offsets have 16 bits, so that one gather takes eight.
+constexpr int64_t kShortInPadding = UINT16_MAX;
 // What follows a group in the stream, unless it is a step to other inputs.
 constexpr int32_t kSameInputs = -1, kLastGroup = 0;
 
@@ -40,7 +42,7 @@ struct PatchPlan {
         lanes(block),
         words(ceil_div(std::ssize(layout.inputs) * element, 4)),
         quads(ceil_div(shape.pixels(), 4)),
-        table_vectors(ceil_div(words, element)),
+        table_vectors(ceil_div(words, element * (lanes == 1 ? 2 : 1))),
         offsets_position(round_up(words * pitch(), 16)),
         quads_position(offsets_position + (lanes == 1 ? 0 : 16 * table_vectors)),
         // A patch reaches up to three words past the last.
@@ -165,9 +167,10 @@ class PatchWriter {
 
   PatchPass pass() {
     const Routine routine = write();
+    const double offsets = (routine.cycles(1) - routine.cycles(0)) * plan_.strips / plan_.tiles;
     return {{{"routine", routine}, {"strips", strips()}, {"rows", plan_.tile.rows()}},
             plan_.tile.rows(),
-            plan_.strips * (routine.cycles() + glue_cycles(code_.target(), 16)) +
+            plan_.strips * (routine.cycles(0) + glue_cycles(code_.target(), 26)) + offsets +
                 glue_cycles(code_.target(), 22)};
   }
 
@@ -186,13 +189,18 @@ class PatchWriter {
       const int64_t first =
           std::min(strip * plan_.tile.columns, conv_.output_width - plan_.tile.columns);
       const int64_t left = conv_.window.x.tap(first, 0);
-      std::vector<int32_t> own(4 * (plan_.table_vectors + plan_.quads));
-      std::fill_n(own.begin(), 4 * plan_.table_vectors, kInPadding);
+      const bool is_short = plan_.lanes == 1;
+      std::vector<int32_t> own((is_short ? 8 : 4) * plan_.table_vectors,
+                               is_short ? kShortInPadding : kInPadding);
       for (size_t i = 0; i < layout_.inputs.size(); ++i) {
         const auto [row, column] = layout_.inputs[i];
         if (left + column >= 0 && left + column < conv_.input_width)
           own[i] = static_cast<int32_t>((row * conv_.input_width + column) * pixel_bytes);
       }
+      for (int64_t i = 0; is_short && i < 4 * plan_.table_vectors; ++i)
+        own[i] = own[2 * i] | own[2 * i + 1] << 16;
+      own.resize(4 * plan_.table_vectors);
+      own.resize(own.size() + 4 * plan_.quads);
       for (auto lane = own.rbegin(); const auto [row, column] : layout_.outputs)
         *lane++ = static_cast<int32_t>(row * conv_.row_stride + column * conv_.pixel_stride);
       const auto [entry, is_new] = known.try_emplace(own, 3 * plan_.strips + std::ssize(tables));
@@ -221,8 +229,8 @@ class PatchWriter {
     return code_.finish("patches", "helium::Patches");
   }
 
-  // Turns the table into offsets of pixels, of which those outside the input become the padding's.
-  // A single channel is gathered there and then. Outputs past the last row get the first's offset.
+  // Follows the table, of inputs and then of outputs. Those past the last row get the first's
+  // offset. The routine's count is 1 if they are needed, and 0 if the last tile's still hold.
   //
   //   r0 the call   r1 scratch   r2 table   r3 origin   r4 input   r5 its size   r6 padding
   //   r8 the output's size   r0 and r9 where the results go
@@ -232,25 +240,43 @@ class PatchWriter {
     if (conv_.table) code_ << str(r7, table_) << add(r7, r7, kTableBytes);
     code_.add(r9, r1, plan_.quads_position + middle());
     code_ << strd(r9, r11, middle_);
-    code_.add(r0, r1, plan_.lanes == 1 ? 0 : plan_.offsets_position);
-    code_.overlap(plan_.table_vectors, [&] {
-      code_ << vldrw(u32, q0, r2.then(16)) << vadd(i32, q1, q0, r3) << vcmp(u32, hs, q1, r5)
-            << predicated(vdup(i32, q1, r6));
-      if (plan_.lanes == 1) {
-        code_ << vldr(plan_.element)(u32, q2, r4[q1])
-              << vstr(plan_.element)(i32, q2, r0.then(4 * plan_.element));
-      } else {
-        code_ << vstrw(i32, q1, r0.then(16));
-      }
-    });
-    code_.add(r9, r1, plan_.quads_position);
-    code_.repeat(plan_.quads, [&] {
-      code_ << vldrw(u32, q0, r2.then(16)) << vcmp(u32, hs, q0, r8) << predicated(vmov(i32, q0, 0))
-            << vstrw(i32, q0, r9.then(finish_.quad_bytes()));
-    });
+    plan_.lanes == 1 ? gather_channel() : locate_pixels();
+    code_ << cmp(r8, 0);
+    code_.skip_if(
+        eq, [](int64_t fresh) { return 1 - fresh; },
+        [&] {
+          code_.add(r9, r1, plan_.quads_position);
+          code_.repeat(plan_.quads, [&] {
+            code_ << vldrw(u32, q0, r2.then(16)) << vcmp(u32, hs, q0, r8)
+                  << predicated(vmov(i32, q0, 0)) << vstrw(i32, q0, r9.then(finish_.quad_bytes()));
+          });
+        });
     code_ << mov(r0, 0) << vidup(u32, q0, r0, 1) << mov(r0, plan_.pitch()) << vmul(i32, q0, q0, r0)
           << vadd(i32, q0, q0, r1) << vstrw(i32, q0, addresses_) << mov(r0, 0);
     code_.fence();
+  }
+
+  // Pixels outside the input get the padding's offset.
+  void locate_pixels() {
+    code_.add(r0, r1, plan_.offsets_position);
+    code_.overlap(plan_.table_vectors, [&] {
+      code_ << vldrw(u32, q0, r2.then(16)) << vadd(i32, q1, q0, r3) << vcmp(u32, hs, q1, r5)
+            << predicated(vdup(i32, q1, r6)) << vstrw(i32, q1, r0.then(16));
+    });
+  }
+
+  // A single channel needs no transposing. r5 offsets from r3 on lie inside the input.
+  void gather_channel() {
+    code_ << add(r4, r4, r3) << sub(r5, r5, r3) << rsb(r3, r3, 0) << usat(r5, 16, r5)
+          << usat(r3, 16, r3) << sub(r5, r5, r3) << vdup(i16, q4, r5) << mov(r0, r1);
+    const int64_t padding = conv_.input_zero_point & 0xFF;
+    if (padding != 0) code_ << vmov(i16, q3, padding);
+    code_.overlap(plan_.table_vectors, [&] {
+      code_ << vldrh(u16, q0, r2.then(16)) << vsub(i16, q1, q0, r3) << vcmp(u16, hi, q4, q1);
+      code_ << predicated(vldr(plan_.element)(u16, q2, r4[q0]));
+      if (padding != 0) code_ << vpsel(q2, q2, q3);
+      code_ << vstr(plan_.element)(i16, q2, r0.then(8 * plan_.element));
+    });
   }
 
   //   r0 the step from the last block, then its first channel   r1 offsets   r2 words
@@ -359,6 +385,10 @@ std::optional<PatchPlan> best_patch_plan(const Layer& layer, const PlacedConvolu
     if (tile.rows() > most_rows) continue;
     if (tile.pixels() * conv.window.taps() * byte_size(conv.dtype) > 16 * kMostPatchProducts)
       continue;
+    const int64_t reach =
+        ((tile.rows() - 1) * conv.window.y.stride + conv.window.y.span()) * conv.input_width +
+        tile.columns * conv.window.x.stride + conv.window.x.span();
+    if (conv.input_channels == 1 && reach * byte_size(conv.dtype) >= kShortInPadding) continue;
     for (const int64_t lanes : widths) {
       PatchPlan plan(conv, finish, groups, tile, lanes);
       if (plan.scratch_bytes > budget || std::ssize(plan.layout.products) > kMostPatchProducts)

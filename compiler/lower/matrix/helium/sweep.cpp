@@ -102,13 +102,18 @@ std::vector<int64_t> Sweep::runs() const {
   return pixels;
 }
 
-double Sweep::cycles(const Target& target,
+double Sweep::cycles(const Target& target, int64_t column_bytes,
                      const std::function<double(int64_t columns, int64_t pixels)>& visit) const {
   const double glue = machine::glue_cycles(target, tall_ ? 60 : 35);
   if (!tall_) {
     double row = glue;
-    for (const Strip& strip : strips) row += visit(strip.columns, strip.pixels);
-    return conv_.output_height * row;
+    double padding = 0;
+    for (const Strip& strip : strips) {
+      row += visit(strip.columns, strip.pixels);
+      padding += static_cast<double>((strip.before + strip.after) * column_bytes) / 8;
+    }
+    // A lone strip keeps its padding.
+    return conv_.output_height * row + (strips.size() > 1 ? conv_.output_height : 1) * padding;
   }
   // Rows go together only while the same taps lie inside the input.
   const WindowAxis& y = conv_.window.y;

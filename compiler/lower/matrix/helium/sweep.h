@@ -49,7 +49,7 @@ class Sweep {
   // As GemmShape::runs.
   std::vector<int64_t> runs() const;
   // Of the whole layer, given those of a visit to a strip.
-  double cycles(const Target& target,
+  double cycles(const Target& target, int64_t column_bytes,
                 const std::function<double(int64_t columns, int64_t pixels)>& visit) const;
   int64_t merged_rows() const { return tall_ ? strips[0].pixels : 1; }
 
