@@ -35,10 +35,11 @@ Finish::Finish(const Convolution& conv, int64_t seedable_pixels)
   has_table_ = conv.table.has_value();
   // Halves take two bytes a channel more than lines, and a third of a cycle less an output.
   constexpr int64_t kManyPixels = 12;
-  seeded_ = seedable_pixels > 1;
-  if (wide_ || (seedable_pixels >= kManyPixels && fit_halves(conv))) return;
-  if (fit_lines(conv)) seeded_ = false;
-  if (seeded_ && seedable_pixels < kManyPixels) fit_halves(conv);
+  const bool seedable = seedable_pixels > 1;
+  if (!wide_ && !(seedable_pixels >= kManyPixels && fit_halves(conv)) && !fit_lines(conv) &&
+      seedable)
+    fit_halves(conv);
+  seeded_ = seedable && !lines_;
 }
 
 bool Finish::fit_halves(const Convolution& conv) {
@@ -52,11 +53,10 @@ bool Finish::fit_halves(const Convolution& conv) {
     is_constant_.push_back(filters.channels[channel].constant.has_value());
   }
   shifts_left_ = guards_ = shifts_right_ = false;
-  for (auto& [scalar, value] : scalars_) {
-    if (scalar == RightShift) value = halves_->channels[0].factor;
-  }
-  if (std::ranges::count(scalars_, Offset, &std::pair<Scalar, int32_t>::first) == 0)
-    scalars_.emplace_back(Offset, 0);
+  std::erase_if(scalars_,
+                [](const auto& each) { return each.first == RightShift || each.first == Offset; });
+  if (uniform_) scalars_.emplace_back(Factor, halves_->channels[0].factor);
+  scalars_.emplace_back(Offset, conv.output_zero_point - (full_range_ ? 0 : conv.clamp.lowest));
   return true;
 }
 
@@ -148,6 +148,7 @@ void Finish::pack(PackedStream& stream, int64_t first, int64_t channels) const {
   }
 }
 
+// 16 bytes of biases, 16 of mantissas, and 4 of each kind of shift.
 int64_t Finish::half_bytes() const {
   const int64_t shifts = (shifts_right_ ? 4 : 0) + (shifts_left_ ? 4 : 0) + (guards_ ? 4 : 0);
   return (seeded_ ? 0 : 16) + (uniform_ ? 0 : 16 + shifts);
@@ -174,7 +175,7 @@ class Finish::Writer {
     if (tile_.terms) load_terms();
     if (finish_.has_table_) code_ << ldr(kTable, Code::argument(4));
     if (finish_.halves_ && finish_.has_table_) code_ << vmov(i32, kIndices, 0);
-    if (finish_.halves_ && finish_.uniform_) code_ << vdup(i16, kFactors, scalars_[RightShift]);
+    if (finish_.halves_ && finish_.uniform_) code_ << vdup(i16, kFactors, scalars_[Factor]);
     code_ << ldr(r9, tile_.sums);
     std::vector<Cursor*> cursors = {&output_, &stream_};
     // One pointer reaches the sums of a small tile.

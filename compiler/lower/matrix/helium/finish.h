@@ -47,7 +47,7 @@ class Finish {
   bool is_seeded() const { return seeded_; }
   int32_t seed(int64_t channel) const { return bias_[channel]; }
   bool is_constant(int64_t channel) const { return halves_ && is_constant_[channel]; }
-  // The routine's stream, its fifth argument, starts with one.
+  // write() then finds it at the routine's fifth argument: see PlacedConvolution::start_stream().
   bool has_table() const { return has_table_; }
 
   // Appends the constants that write() loads for these channels.
@@ -75,7 +75,7 @@ class Finish {
 
  private:
   class Writer;
-  enum Scalar : uint8_t { One, Mantissa, RightShift, Offset, Headroom, Restore };
+  enum Scalar : uint8_t { One, Mantissa, RightShift, Factor, Offset, Headroom, Restore };
   // The steps of one channel, any of which may be a shift by 0.
   struct Rescale {
     int32_t left_shift, mantissa, guard_shift, right_shift;
@@ -102,7 +102,7 @@ class Finish {
   std::vector<std::pair<Scalar, int32_t>> scalars_;
   // If set, the biases and mantissas are theirs, and `One` is their scale.
   std::optional<Lines> lines_;
-  // Likewise, and `RightShift` is their factor if they share it.
+  // Likewise, and no shifts are left.
   std::optional<Halves> halves_;
   std::vector<bool> is_constant_;
 };

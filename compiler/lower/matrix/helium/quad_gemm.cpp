@@ -51,6 +51,7 @@ bool QuadGemm::takes(const GemmShape& shape) {
 }
 
 bool QuadGemm::can_seed(const GemmShape& shape) {
+  // Two filters must stay in registers whole, and take long enough.
   const int64_t chunks = std::ssize(split_depth(shape.dtype, shape.depth));
   return ChannelGroups(shape.channels, shape.channels).size % 2 == 0 && chunks > 1 && chunks <= 3;
 }
