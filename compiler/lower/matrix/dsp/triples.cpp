@@ -48,8 +48,8 @@ class TripleWriter {
     PackedStream stream;
     for (int64_t first = 0; first < channels_; first += kTripleChannels) {
       for (const int64_t c : {first, first + 2}) {
-        const int64_t low = static_cast<int32_t>(rescale_.bias(c));
-        const int64_t high = static_cast<int32_t>(rescale_.bias(c + 1));
+        const auto low = static_cast<uint64_t>(static_cast<int32_t>(rescale_.bias(c)));
+        const auto high = static_cast<uint64_t>(static_cast<int32_t>(rescale_.bias(c + 1)));
         stream.put(low + ((low + high) << kFieldBits) + (high << 2 * kFieldBits));
       }
       for (int64_t k = 0; k < block_.steps; ++k) {
