@@ -33,6 +33,7 @@ struct Head {
 
 using AttendHead = void(Head* head);
 
+template <typename Attend>
 struct InBlocks {
   int32_t batches;
   int32_t key_heads;
@@ -43,10 +44,11 @@ struct InBlocks {
   Strides value;
   Strides output;
   HeadScaling scaling;
-  AttendHead* routine;
+  Attend attend;  // points to an AttendHead, or acts like one
 };
 
-inline void attend_in_blocks(const InBlocks& p, const void* queries, const void* keys,
+template <typename Attend>
+inline void attend_in_blocks(const InBlocks<Attend>& p, const void* queries, const void* keys,
                              const void* values, void* output, void* scratch, Rows rows) {
   Head head;
   head.scratch = scratch;
@@ -59,13 +61,14 @@ inline void attend_in_blocks(const InBlocks& p, const void* queries, const void*
         head.queries = static_cast<const uint8_t*>(queries) + p.query.to_head(batch, own);
         head.output = static_cast<uint8_t*>(output) + p.output.to_head(batch, own);
         head.lines = rows.end - rows.begin;
-        p.routine(&head);
+        p.attend(&head);
       }
     }
   }
 }
 
-inline void attend_in_blocks(const InBlocks& p, const void* queries, const void* keys,
+template <typename Attend>
+inline void attend_in_blocks(const InBlocks<Attend>& p, const void* queries, const void* keys,
                              const void* values, void* output, void* scratch) {
   attend_in_blocks(p, queries, keys, values, output, scratch, Rows{0, p.queries});
 }

@@ -9,6 +9,31 @@
 namespace thimble {
 namespace attention {
 
+// The total's top 16 bits divide the mantissa, and the sums are shifted to match.
+template <typename T>
+inline void normalize(Line& line, int32_t mantissa, int32_t value_zero_point) {
+  const auto total = static_cast<uint32_t>(line.total);
+  const int32_t zeros = scalar::leading_zeros(total);
+  line.factor =
+      static_cast<int32_t>(static_cast<uint32_t>(mantissa) / (total << zeros >> 16) << 15);
+  line.unit = sizeof(T) == 2 ? 17 - zeros : 1 << (zeros - 9);
+  line.bias =
+      static_cast<int32_t>((total << zeros >> 9) * static_cast<uint32_t>(-value_zero_point));
+}
+
+// Of a sum of weighted values. The factor has 16 bits, so two short products make the long one.
+template <typename T>
+inline T output_of(const Line& line, int32_t sum, int32_t offset, int32_t shift) {
+  const int32_t factor = line.factor >> 15;
+  const uint32_t centred = static_cast<uint32_t>(sum) * static_cast<uint32_t>(line.unit) +
+                           static_cast<uint32_t>(line.bias);
+  const int32_t normalized = sizeof(T) == 1 ? static_cast<int32_t>(centred) : sum;
+  const uint32_t low = static_cast<uint32_t>(normalized) & 0xFFFF;
+  const int32_t halves = (normalized >> 16) * factor +
+                         static_cast<int32_t>((low * static_cast<uint32_t>(factor)) >> 16);
+  return saturate<T>((((halves + 1) >> 1) + offset) >> shift);
+}
+
 template <typename T, typename Halves>
 struct IntegerSteps {
   static constexpr bool kWide = sizeof(T) == 2;
@@ -20,17 +45,6 @@ struct IntegerSteps {
 
   void begin(Work& work) const { work.factors = &factors; }
 
-  // The total's top 16 bits divide the mantissa, and the sums are shifted to match.
-  void normalize(Line& line) const {
-    const auto total = static_cast<uint32_t>(line.total);
-    const int32_t zeros = scalar::leading_zeros(total);
-    line.factor =
-        static_cast<int32_t>(static_cast<uint32_t>(mantissa) / (total << zeros >> 16) << 15);
-    line.unit = kWide ? 17 - zeros : 1 << (zeros - 9);
-    line.bias =
-        static_cast<int32_t>((total << zeros >> 9) * static_cast<uint32_t>(-value_zero_point));
-  }
-
   template <int kLines, typename Keys>
   void run(Work& work, bool blank_is_uniform) const {
     halves.template weigh<Keys>(work);
@@ -39,7 +53,7 @@ struct IntegerSteps {
       // Masked throughout, its scores were all alike, and so were any that padded them.
       const bool is_blank = Keys::kIsMask && line.count == 0;
       if (is_blank) line.total = work.count * (kWide ? INT16_MAX : UINT8_MAX);
-      normalize(line);
+      normalize<T>(line, mantissa, value_zero_point);
       if (is_blank && !blank_is_uniform) line.factor = 0;
     }
     halves.blend(work);
@@ -106,18 +120,8 @@ struct Loops {
     const Factors factors = *work.factors;
     auto* const sum = static_cast<int32_t*>(work.scratch);
     sums(sum + width, work.values, sum, work.count, sizeof(T) == 1 ? 0 : line.unit);
-    // It has 16 bits, so two short products make the long one.
-    const int32_t factor = line.factor >> 15;
-    for (int32_t i = 0, count = width; i < count; ++i) {
-      const uint32_t centred = static_cast<uint32_t>(sum[i]) * static_cast<uint32_t>(line.unit) +
-                               static_cast<uint32_t>(line.bias);
-      const int32_t normalized = sizeof(T) == 1 ? static_cast<int32_t>(centred) : sum[i];
-      const uint32_t low = static_cast<uint32_t>(normalized) & 0xFFFF;
-      const int32_t halves = (normalized >> 16) * factor +
-                             static_cast<int32_t>((low * static_cast<uint32_t>(factor)) >> 16);
-      static_cast<T*>(line.output)[i] =
-          saturate<T>((((halves + 1) >> 1) + factors.offset) >> factors.shift);
-    }
+    for (int32_t i = 0, count = width; i < count; ++i)
+      static_cast<T*>(line.output)[i] = output_of<T>(line, sum[i], factors.offset, factors.shift);
     // The next line's scores overwrite these weights, which are of another type.
     __asm__ volatile("" ::: "memory");
   }

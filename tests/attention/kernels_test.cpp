@@ -228,6 +228,7 @@ TEST(AttentionKernels, BlocksOfQueriesMatchTheReference) {
       return lower(layer);
     };
   }
+  check_kernels("cortex-m0plus", layers, {.prefix = "armv6m.", .kernels = &in_blocks});
   check_kernels("cortex-m4", layers, {.prefix = "dsp.", .kernels = &in_blocks});
   add_layers(DType::Int16, 128);
   check_kernels("cortex-m55", layers, {.prefix = "helium.", .kernels = &in_blocks});

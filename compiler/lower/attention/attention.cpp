@@ -45,7 +45,6 @@ class AttentionLowering {
 
   Lowering lower(InstructionSet set) const {
     if (layer_.output().is_float()) return kernel(float_steps());
-    if (set < InstructionSet::Dsp) return kernel(looped_steps(set));
     const bool helium = set == InstructionSet::Helium;
     // A gather takes eight values of a channel, by 16-bit offsets.
     if (helium && sums(set).is_wide() && 7 * sums(set).element_stride > UINT16_MAX)
@@ -55,6 +54,8 @@ class AttentionLowering {
                        layout().bytes <= layer_.scratch_budget;
     return candidates(layer_, kInBlocks + 1, {}, [&](int variant) -> std::optional<Kernel> {
       if (variant == kInBlocks) return in_blocks(set);
+      if (set < InstructionSet::Dsp)
+        return variant == 0 ? std::optional(kernel(looped_steps(set))) : std::nullopt;
       if (variant == 1 && !pairs) return std::nullopt;
       return kernel(written_steps(set, variant + 1));
     });
@@ -190,7 +191,8 @@ class AttentionLowering {
 
   std::optional<Kernel> in_blocks(InstructionSet set) const {
     const int64_t queries = queries_[Attention::kPosition];
-    if (masking_ != Masking::None || !sums(set).is_contiguous() || queries == 1)
+    if (set == InstructionSet::Portable || masking_ != Masking::None ||
+        !sums(set).is_contiguous() || queries == 1)
       return std::nullopt;
     const std::vector<int64_t> query_strides = op_.strides(Attention::kQueries, layer_.input());
     const std::vector<int64_t> output_strides = op_.strides(Attention::kQueries, layer_.output());
@@ -205,15 +207,17 @@ class AttentionLowering {
                           heads,
                           queries};
     const std::optional<Blocks> blocks =
-        (set == InstructionSet::Helium ? helium_blocks : dsp_blocks)(layer_.target, shape);
+        (set == InstructionSet::Helium ? helium_blocks
+         : set == InstructionSet::Dsp  ? dsp_blocks
+                                       : armv6m_blocks)(layer_.target, shape);
     if (!blocks || blocks->scratch_bytes > layer_.scratch_budget) return std::nullopt;
     const auto call = [&](int64_t lines) {
-      return heads * (blocks->routine.cycles(lines) + glue_cycles(layer_.target, 25)) +
+      return heads * (blocks->cycles(lines) + glue_cycles(layer_.target, 25)) +
              glue_cycles(layer_.target, 50);
     };
-    return Kernel{.header = "attention/blocks.h",
+    return Kernel{.header = blocks->header,
                   .function = "attention::attend_in_blocks",
-                  .params_type = "attention::InBlocks",
+                  .params_type = fmt::format("attention::InBlocks<{}>", blocks->type),
                   .params = {{"batches", queries_[Attention::kBatch]},
                              {"key_heads", values_[Attention::kHead]},
                              {"group", group()},
@@ -231,7 +235,7 @@ class AttentionLowering {
                                                 {"shift", scaling.output_shift},
                                                 {"limit", scaling.limit},
                                                 {"score_shift", scaling.score_shift}}},
-                             {"routine", blocks->routine}},
+                             {"attend", blocks->attend}},
                   .inputs = identity_permutation(layer_.node.inputs.size()),
                   .scratch_bytes = blocks->scratch_bytes,
                   .rows = row_mode(),

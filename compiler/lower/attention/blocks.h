@@ -42,13 +42,21 @@ struct HeadShape {
   int64_t heads, queries;  // in a run of the model
 };
 
-// An attention::AttendHead, whose count is of queries.
+// The Attend of an attention::InBlocks.
 struct Blocks {
-  Routine routine;
+  Value attend;
+  Times cycles;  // of a head with so many queries
   int64_t scratch_bytes;
+  std::string type = "thimble::attention::AttendHead*";
+  std::string header = "attention/blocks.h";
+
+  static Blocks of(const Routine& routine, int64_t scratch_bytes) {
+    return {routine, [=](int64_t queries) { return routine.cycles(queries); }, scratch_bytes};
+  }
 };
 
 // Nothing for a shape that they cannot take.
+std::optional<Blocks> armv6m_blocks(const Target& target, const HeadShape& shape);
 std::optional<Blocks> dsp_blocks(const Target& target, const HeadShape& shape);
 std::optional<Blocks> helium_blocks(const Target& target, const HeadShape& shape);
 

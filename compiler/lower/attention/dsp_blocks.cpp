@@ -42,7 +42,7 @@ class DspBlocks {
           multiply(values_, false);
           for (const int64_t line : {0, 1}) rescale(line);
         });
-    return {code_.finish("attend", "attention::AttendHead"), values_.end()};
+    return Blocks::of(code_.finish("attend", "attention::AttendHead"), values_.end());
   }
 
  private:
@@ -232,7 +232,7 @@ class DspBlocks {
     code_.fence();
   }
 
-  // As IntegerSteps::normalize, in device/attention/steps.h, and then the outputs.
+  // As normalize() in device/attention/steps.h, and then the outputs.
   void rescale(int64_t line) {
     code_.comment("r0 the output, r7 its shift, r8 its offset, r10 factor, r11 unit, r12 bias");
     code_ << ldr(r1, head_) << ldr(r12, starts_ + 4 * line) << ldr(r0, r1[kHeadOutput])

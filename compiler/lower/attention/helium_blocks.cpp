@@ -31,7 +31,8 @@ class HeliumBlocks {
           multiply(values_, kHeadValues);
           rescale();
         });
-    return {code_.finish("attend", "attention::AttendHead"), sums_bytes_ + kLines * line_bytes_};
+    return Blocks::of(code_.finish("attend", "attention::AttendHead"),
+                      sums_bytes_ + kLines * line_bytes_);
   }
 
  private:
@@ -206,7 +207,7 @@ class HeliumBlocks {
           << vrshr(u32, power, power, Attention::kPowerShift);
   }
 
-  // As IntegerSteps::normalize, in device/attention/steps.h. The frame takes the results.
+  // As normalize() in device/attention/steps.h. The frame takes the results.
   void divide() {
     code_.comment("r1 the mantissa; the sums are the weights' totals");
     for (int64_t chunk = 0; chunk < values_.chunks(); ++chunk) {

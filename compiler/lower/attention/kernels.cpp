@@ -15,7 +15,7 @@ KernelList attention_kernels() {
     const std::string types = set == Portable ? "int8, int16 or float" : "int8 or int16";
     kernels.push_back(on_set(set, "attention", {"attention"}, "any mask and layout; " + types,
                              lower_attention, set == Portable));
-    kernels.back().heeds_budget = set >= Dsp;
+    kernels.back().heeds_budget = set != Portable;
     kernels.push_back(
         on_set(set, "unembedding", {"unembedding"}, types, lower_unembedding, set == Portable));
   }
