@@ -17,7 +17,7 @@ struct PlainSums {
   RowSums* sum_rows;
 
   void operator()(const void* vector, const int32_t* /*addend*/, int32_t* output) const {
-    sum_rows(weights, vector, output, 0);
+    sum_rows(weights, vector, output);
   }
 };
 
@@ -37,25 +37,6 @@ struct Projection {
   void operator()(const void* vector, const int32_t* addend, int32_t* output) const {
     sums(vector, addend, output);
     rescale(output, multipliers, addend, output);
-  }
-};
-
-// For Armv6-M, whose weights are stored 128 too high.
-struct OffsetProjection {
-  static constexpr bool kTakesBytes = false;
-
-  scalar::recurrent::Projection base;
-  RowSums* sum_rows;
-
-  void operator()(const void* halves, const int32_t* addend, int32_t* output) const {
-    const auto* vector = static_cast<const int16_t*>(halves);
-    uint32_t total = 0;
-    for (int32_t i = 0; i < base.depth; ++i) total -= static_cast<uint32_t>(vector[i]);
-    sum_rows(base.weights, vector, output, static_cast<int32_t>(total * 128));
-    for (int32_t row = 0; row < base.rows; ++row) {
-      output[row] =
-          addend[row] + scalar::recurrent::rescale(output[row], base.multipliers[row], base.shift);
-    }
   }
 };
 

@@ -132,7 +132,7 @@ class RecurrentLowering : RecurrentLayer {
             vector_scale, n.hidden};
   }
 
-  bool has_written_cell() const { return set_ >= InstructionSet::Dsp && !resets_early(); }
+  bool has_written_cell() const { return set_ != InstructionSet::Portable && !resets_early(); }
 
   // The entries of gates [first, end), `width` to a row, in the order in which the cell takes them.
   // Each gate is padded to the stride.
@@ -154,11 +154,9 @@ class RecurrentLowering : RecurrentLayer {
   }
 
   std::string projection_type() const {
-    return set_ == InstructionSet::Portable ? "scalar::recurrent::Projection"
-           : set_ == InstructionSet::Armv6M
-               ? "lanes::OffsetProjection"
-               : fmt::format("lanes::{}<{}>", has_written_cell() ? "PlainSums" : "Projection",
-                             set_ == InstructionSet::Helium);
+    if (set_ == InstructionSet::Portable) return "scalar::recurrent::Projection";
+    return fmt::format("lanes::{}<{}>", has_written_cell() ? "PlainSums" : "Projection",
+                       set_ == InstructionSet::Helium);
   }
 
   // The int8 tensor whose codes the projection multiplies, if any.
@@ -196,24 +194,17 @@ class RecurrentLowering : RecurrentLayer {
     const std::vector<int8_t> codes = padded(from.weights, first, end, from.depth);
     std::vector<int32_t> multipliers = padded(from.multipliers, first, end);
     const int64_t rows = std::ssize(multipliers);
-    Fields fields{{"rows", rows},
-                  {"depth", from.depth},
-                  {"shift", from.shift},
-                  {"weights", table(codes)},
-                  {"multipliers", table(multipliers)}};
-    if (set_ < InstructionSet::Dsp) cycles_ += cycles_of(layer, runs_ * rows, cost::kRescaledSum);
     if (set_ == InstructionSet::Portable) {
-      cycles_ += cycles_of(layer, runs_ * rows * from.depth, cost::kProduct8);
-      return fields;
+      cycles_ += cycles_of(layer, runs_ * rows, cost::kRescaledSum) +
+                 cycles_of(layer, runs_ * rows * from.depth, cost::kProduct8);
+      return {{"rows", rows},
+              {"depth", from.depth},
+              {"shift", from.shift},
+              {"weights", table(codes)},
+              {"multipliers", table(multipliers)}};
     }
     const RowSums sums = plan_row_sums(products(from, codes), layer.target, set_);
     cycles_ += runs_ * sums.routine.cycles();
-    if (set_ == InstructionSet::Armv6M) {
-      cycles_ += cycles_of(layer, runs_ * from.depth, cost::kWidened);
-      fields[1].value = round_up(from.depth, 4);
-      fields[3].value = sums.weights;
-      return {{"base", fields}, {"sum_rows", sums.routine}};
-    }
     const Fields plain{{"weights", sums.weights}, {"sum_rows", sums.routine}};
     if (has_written_cell()) return plain;
     const SumScaling scaling = scaling_of(from);
@@ -235,7 +226,7 @@ class RecurrentLowering : RecurrentLayer {
   // Converting the states matters where they serve only a few steps.
   bool converts_in_lanes() const {
     constexpr int64_t kMostSteps = 16;
-    return set_ >= InstructionSet::Dsp && n.steps <= kMostSteps;
+    return set_ != InstructionSet::Portable && n.steps <= kMostSteps;
   }
 
   // Between a tensor and a state in scratch. A GRU has no second state to convert.

@@ -27,8 +27,7 @@ struct RowSums {
 };
 
 // A matrix times a vector, as a lanes::RowSums. The layer rescales the sums with a loop of its own.
-// The rows are padded with zeros to whole groups. Only unsigned bytes load with an offset on
-// Armv6-M, so there the weights are 128 too high, which the caller's `start` makes up for.
+// The rows are padded with zeros to whole groups.
 RowSums plan_row_sums(const RowProducts& products, const Target& target, InstructionSet set);
 
 // How the sums of a projection's rows become numbers of the cell.

@@ -52,50 +52,87 @@ bool can_stack(const RowProducts& p) {
   return true;
 }
 
-// A byte of nibbles is 16 * (8 + odd row) + 8 + even row, and the even row multiplies by all of it.
-// r7 holds the upper nibble, so the last sum is in r9.
-void write_armv6m_nibbles(Code& code, int64_t column) {
-  for (const int pair : {0, 1}) {
-    const Reg odd = pair == 0 ? r5 : r9;
-    code << ldrb(r3, r0[2 * column + pair]) << lsrs(r7, r3, 4) << muls(r3, r2, r3)
-         << adds(r4 + 2 * pair, r4 + 2 * pair, r3) << muls(r7, r2, r7) << add(odd, odd, r7);
-  }
+// Armv6-M's weights are unsigned, and so 2^excess_bits too high. Leaves what makes up for that in
+// r4.
+void sum_armv6m_vector(Code& code, int64_t depth, int excess_bits) {
+  code << mov(lr, r1);
+  code.add(r4, r1, 2 * depth);
+  code << mov(r12, r4) << movs(r4, 0);
+  code.loop_while(ne, depth / 4, [&] {
+    code << ldm(r1, {r5, r6});
+    for (const Reg pair : {r5, r6})
+      code << sxth(r3, pair) << subs(r4, r4, r3) << asrs(r3, pair, 16) << subs(r4, r4, r3);
+    code << cmp(r1, r12);
+  });
+  code << lsls(r4, r4, excess_bits);
 }
 
-void write_armv6m_sums(Code& code, int64_t groups, int64_t depth, bool nibbles) {
-  code.comment("r2 an element, r3 a product, r4 to r7 sums; r8 their place, r10 their start");
+// A word is one column of four rows. An element is multiplied by it, and by its shifts of 8, 16 and
+// 24 bits: each of those sums, less 256 times the next, is one row's.
+void write_armv6m_bytes(Code& code, const RowProducts& p, int64_t groups, int64_t depth) {
+  code.comment("r2 and r3 elements, r4 a product, r5 and r6 weights; r7, r8, r10 and r11 sums");
+  code.comment("r12 the end of the vector, lr its start");
+  const std::array sums{r7, r8, r10, r11};
+  const Mem place = code.slot(), end = code.slot(), start = code.slot();
+  code.add(r4, r2, 4 * kRowGroup * groups);
+  code << str(r2, place) << str(r4, end);
+  sum_armv6m_vector(code, depth, 7);
+  code << str(r4, start);
+  const auto two_columns = [&] {
+    code << ldm(r1, {r3}) << ldm(r0, {r5, r6}) << sxth(r2, r3) << asrs(r3, r3, 16);
+    for (const int column : {0, 1}) {
+      for (int row = kRowGroup - 1; row >= 0; --row) {
+        const Reg product = row == 0 ? r5 + column : r4;
+        if (row != 0) code << lsrs(product, r5 + column, 8 * row);
+        code << muls(product, r2 + column, product) << add(sums[row], sums[row], product);
+      }
+    }
+  };
+  const int64_t each = code.steps_per_pass(depth / 2, p.runs * groups, 1, two_columns);
+  code.loop_while(ne, groups, [&] {
+    code << mov(r1, lr) << movs(r7, 0) << mov(r8, r7) << mov(r10, r7) << mov(r11, r7);
+    for (int64_t i = 0; i < depth / 2 % each; ++i) two_columns();
+    code.loop_while(ne, depth / 2 / each, [&] {
+      for (int64_t i = 0; i < each; ++i) two_columns();
+      code << cmp(r1, r12);
+    });
+    code << ldr(r1, start) << ldr(r2, place);
+    for (int row = 0; row < kRowGroup; ++row) code << mov(r4 + row, sums[row]);
+    for (int row = 0; row < kRowGroup; ++row) {
+      if (row + 1 < kRowGroup) code << lsls(r3, r5 + row, 8) << subs(r4 + row, r4 + row, r3);
+      code << adds(r4 + row, r4 + row, r1);
+    }
+    code << stm(r2, consecutive(r4, kRowGroup)) << str(r2, place) << ldr(r3, end) << cmp(r2, r3);
+  });
+}
+
+// A byte is 16 * (8 + odd row) + 8 + even row, and the even row multiplies by all of it.
+void write_armv6m_nibbles(Code& code, int64_t groups, int64_t depth) {
+  code.comment(
+      "r2 an element, r3 and r7 products, r4 r5 r6 r9 sums; r8 their place, r10 their start");
   code.comment("r11 the end of the sums, r12 that of the vector, lr its start");
   // An offset reaches the weights of 8 columns.
   const int64_t columns = depth % 8 == 0 ? 8 : 4;
-  code << mov(r8, r2) << mov(r10, r3) << mov(lr, r1);
   code.add(r4, r2, 4 * kRowGroup * groups);
-  code.add(r5, r1, 2 * depth);
-  code << mov(r11, r4) << mov(r12, r5);
-  if (nibbles) {
-    // These weights are 8 too high, so the caller's start is of no use.
-    code << movs(r3, 0);
-    code.loop_while(ne, depth, [&] {
-      code << ldrh(r2, r1[0]) << sxth(r2, r2) << subs(r3, r3, r2) << adds(r1, r1, 2)
-           << cmp(r1, r12);
-    });
-    code << lsls(r3, r3, 3) << mov(r10, r3);
-  }
+  code << mov(r8, r2) << mov(r11, r4);
+  sum_armv6m_vector(code, depth, 3);
+  code << mov(r10, r4);
   code.loop_while(ne, groups, [&] {
     code << mov(r1, lr);
-    for (int row = 0; row < kRowGroup; ++row) code << mov(nibbles && row == 3 ? r9 : r4 + row, r10);
+    for (const Reg sum : {r4, r5, r6, r9}) code << mov(sum, r10);
     code.loop_while(ne, depth / columns, [&] {
       for (int64_t column = 0; column < columns; ++column) {
         code << ldrh(r2, r1[2 * column]) << sxth(r2, r2);
-        if (nibbles) write_armv6m_nibbles(code, column);
-        for (int row = 0; row < kRowGroup && !nibbles; ++row)
-          code << ldrb(r3, r0[kRowGroup * column + row]) << muls(r3, r2, r3)
-               << adds(r4 + row, r4 + row, r3);
+        for (const int pair : {0, 1}) {
+          const Reg odd = pair == 0 ? r5 : r9;
+          code << ldrb(r3, r0[2 * column + pair]) << lsrs(r7, r3, 4) << muls(r3, r2, r3)
+               << adds(r4 + 2 * pair, r4 + 2 * pair, r3) << muls(r7, r2, r7) << add(odd, odd, r7);
+        }
       }
-      code << adds(r0, r0, kRowGroup * columns / (nibbles ? 2 : 1)) << adds(r1, r1, 2 * columns)
-           << cmp(r1, r12);
+      code << adds(r0, r0, 2 * columns) << adds(r1, r1, 2 * columns) << cmp(r1, r12);
     });
-    if (nibbles) code << mov(r7, r9) << mov(r2, r10);
-    for (int even = 0; even < kRowGroup && nibbles; even += 2)
+    code << mov(r7, r9) << mov(r2, r10);
+    for (int even = 0; even < kRowGroup; even += 2)
       code << subs(r3, r5 + even, r2) << lsls(r3, r3, 4) << subs(r4 + even, r4 + even, r3);
     code << mov(r3, r8) << stm(r3, consecutive(r4, kRowGroup)) << mov(r8, r3) << cmp(r3, r11);
   });
@@ -294,7 +331,7 @@ RowSums plan_row_sums(const RowProducts& p, const Target& target, InstructionSet
     });
   };
   if (set == InstructionSet::Armv6M) {
-    write_armv6m_sums(code, groups, depth, narrow);
+    narrow ? write_armv6m_nibbles(code, groups, depth) : write_armv6m_bytes(code, p, groups, depth);
     if (!narrow) return with_bytes({0}, 128);
     return with({0}, 2, [](PackedStream& stream, const ColumnOfGroup& weights, int64_t row) {
       stream.put(static_cast<uint8_t>(16 * (8 + weights[row + 1]) + 8 + weights[row]));

@@ -57,24 +57,23 @@ PackedRows pack_rows(const Layer& layer, InstructionSet set, int side, const Arr
   const std::span<const int8_t> codes = weights.values<int8_t>();
   bias = folded_bias(bias, weights, layer.input(side).zero_point());
   bias.resize(4 * quarter);
-  Fields factors;
-  for (size_t i = 0; i < 4; ++i) {
-    const Multiplier& m = multipliers[i % multipliers.size()];
-    factors.push_back(
-        {"", multiplier_fields({wide ? m.short_mantissa() : m.mantissa, m.exponent})});
-  }
   PackedRows rows{.params = {{"quarter", quarter}, {"depth", depth}}};
   rows.params.push_back(
       {"bias", wide ? table(bias) : table(std::vector<int32_t>(bias.begin(), bias.end()))});
   const auto add = [&](const Fields& more) {
     rows.params.insert(rows.params.end(), more.begin(), more.end());
   };
-  if (set < InstructionSet::Dsp)
-    rows.cycles = cycles_of(layer, runs * 4 * quarter, cost::kRescaledRow);
   if (set == InstructionSet::Portable) {
+    rows.cycles = cycles_of(layer, runs * 4 * quarter, cost::kRescaledRow);
     std::vector<int8_t> packed(4 * quarter * depth);
     for (int64_t i = 0; i < std::ssize(codes); ++i)
       packed[i % (quarter * depth) * 4 + i / (quarter * depth)] = codes[i];
+    Fields factors;
+    for (size_t i = 0; i < 4; ++i) {
+      const Multiplier& m = multipliers[i % multipliers.size()];
+      factors.push_back(
+          {"", multiplier_fields({wide ? m.short_mantissa() : m.mantissa, m.exponent})});
+    }
     rows.type = fmt::format("scalar::RescaledRows<{}>", wide ? "int64_t" : "int32_t");
     add({{"weights", table(packed)}, {"multipliers", factors}});
     rows.cycles += cycles_of(layer, runs * quarter * depth,
@@ -88,11 +87,6 @@ PackedRows pack_rows(const Layer& layer, InstructionSet set, int side, const Arr
   rows.scratch_bytes = widens ? 2 * round_up(depth, 4) : 0;
   rows.cycles += runs * sums.routine.cycles() + cycles_of(layer, 2 * runs, cost::kRoutineCall) +
                  cycles_of(layer, widens ? runs * depth : 0, cost::kWidened);
-  if (set == InstructionSet::Armv6M) {
-    rows.type = "lanes::OffsetRows";
-    add({{"multipliers", factors}});
-    return rows;
-  }
   const Routine rescale =
       rescale_rows(layer, set, 4 * quarter / std::ssize(multipliers), runs, multipliers);
   rows.type = fmt::format("lanes::RescaledRows<{}>", widens);
