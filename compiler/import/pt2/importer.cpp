@@ -1,4 +1,4 @@
-// Walks a program's nodes, and keeps track of inputs, state, in-place writes and refusals.
+// Walks a program's nodes, and keeps track of state, in-place writes and refusals.
 
 #include <algorithm>
 #include <cmath>
@@ -10,11 +10,10 @@
 #include "compiler/import/pt2/converters.h"
 #include "compiler/import/pt2/guards.h"
 #include "compiler/import/pt2/liveness.h"
+#include "compiler/import/pt2/ports.h"
+#include "compiler/import/pt2/records.h"
 #include "compiler/import/pt2/values.h"
 #include "compiler/import/support/source.h"
-#include "compiler/ops/convert.h"
-#include "compiler/ops/fake_quantize.h"
-#include "compiler/ops/transpose.h"
 
 namespace thimble {
 namespace pt2 {
@@ -83,7 +82,7 @@ class ProgramImporter {
     add_outputs();
     context_.detections.lists().finish(b_);
     tidy_new_tensors();
-    type_inputs_of_codes();
+    type_inputs_of_codes(result_.graph);
     if (training_layers_ > 1) {
       result_.unsupported[first_training_layer_].reason +=
           fmt::format(" ({} layers show it)", training_layers_);
@@ -139,11 +138,7 @@ class ProgramImporter {
   }
 
   TensorType recorded_type(const std::string& tensor) const {
-    const TensorMeta& meta = program_.meta(tensor);
-    if (meta.sparse) user_error("sparse tensors are not supported");
-    TensorType type{graph_dtype(meta.type), context_.symbols.shape(meta)};
-    if (is_complex(meta.type)) type.shape.push_back(2);
-    return type;
+    return pt2::recorded_type(context_, tensor);
   }
 
   bool touches_complex(const SourceNode& node) const {
@@ -172,73 +167,10 @@ class ProgramImporter {
     values_.define(input.tensor, current);
   }
 
-  // The axes in the order of PyTorch's memory, if that is channels_last and it makes a difference.
-  Permutation memory_order(const TensorMeta& meta) const {
-    const Shape shape = context_.symbols.shape(meta);
-    if (shape.size() != 4 || is_complex(meta.type)) return {};
-    const Permutation nhwc{0, 2, 3, 1};
-    const bool same_bytes = shape[1] == 1 || shape[2] * shape[3] == 1;
-    const Integers strides = permuted(context_.symbols.evaluate(meta.strides), nhwc);
-    const Shape buffer = permuted(shape, nhwc);
-    return !same_bytes && runs(buffer, strides) == runs(buffer, contiguous_strides(buffer))
-               ? nhwc
-               : Permutation{};
-  }
-
   void add_input(const ProgramInput& input) {
-    const TensorMeta& meta = program_.meta(input.tensor);
-    TensorType type = recorded_type(input.tensor);
-    if (type.elements() == 0) user_error("the input '{}' is empty", input.name);
-    if (auto fixed = source::fixed_value(input.name, type, options_))
-      return values_.define(input.tensor, b_.constant(*std::move(fixed)));
-    const Permutation order = memory_order(meta);
-    if (!order.empty()) type.shape = permuted(type.shape, order);
-    // Pixels or samples: the device takes them as they are, as the codes of a real tensor.
-    const bool codes = is_narrow_integer(meta.type);
-    if (codes) type.dtype = DType::Float32;
-
-    TensorId tensor = b_.input(input.name, type);
-    result_.graph.inputs.back().order = order;
-    result_.graph.inputs.back().source_unsigned = meta.type == ScalarType::UInt8;
-    if (codes && is_dequantized(input.tensor)) {
-      codes_.insert(input.tensor);
-      result_.graph.inputs.back().source_float = false;
-    } else if (codes) {
-      FakeQuantize op;
-      op.dtype = meta.type == ScalarType::Int16 ? DType::Int16 : DType::Int8;
-      op.quantization = Quantization::per_tensor(1, meta.type == ScalarType::UInt8 ? INT8_MIN : 0);
-      op.lowest = static_cast<int32_t>(lowest_value(op.dtype));
-      op.highest = static_cast<int32_t>(highest_value(op.dtype));
-      tensor = b_.add(op, {tensor});
-    }
-    values_.define(input.tensor, order.empty() ? tensor : b_.transpose(tensor, inverse(order)));
-  }
-
-  // An input that the program dequantizes holds codes, and its data must be read as such.
-  void type_inputs_of_codes() {
-    Graph& graph = result_.graph;
-    const Uses uses(graph);
-    std::vector<Node> conversions;
-    for (Port& port : graph.inputs) {
-      if (port.source_float || !graph[port.tensor].type.is_float()) continue;
-      TensorId codes = port.tensor;
-      while (!uses.readers(codes).empty() && graph.nodes[uses.readers(codes)[0]].as<Transpose>())
-        codes = graph.nodes[uses.readers(codes)[0]].output();
-      if (uses.readers(codes).empty()) continue;
-      const auto* mark = graph.nodes[uses.readers(codes)[0]].as<FakeQuantize>();
-      if (mark == nullptr) continue;
-      const TensorType type{mark->dtype, graph[port.tensor].type.shape, mark->quantization};
-      const TensorId reals = std::exchange(port.tensor, graph.add_tensor(port.name, type));
-      conversions.push_back({port.name, make_op(thimble::Convert{}), {port.tensor}, {reals}});
-    }
-    graph.nodes.insert(graph.nodes.begin(), conversions.begin(), conversions.end());
-  }
-
-  bool is_dequantized(const std::string& tensor) const {
-    return std::ranges::any_of(program_.nodes, [&](const SourceNode& node) {
-      return operator_name(node.target) == "quantized_decomposed.dequantize_per_tensor" &&
-             tensors_read(node) == std::vector{tensor};
-    });
+    const PortInput port = add_input_port(context_, input, options_);
+    if (port.holds_codes) codes_.insert(input.tensor);
+    values_.define(input.tensor, port.tensor);
   }
 
   void add_outputs() {
@@ -253,14 +185,7 @@ class ProgramImporter {
         Call call(context_, number, nullptr);
         if (result_.unsupported.empty()) b_.output(name, call.operand(name, call.dtype_of(name)));
       } else if (!lost_.contains(output.text)) {
-        const TensorMeta& meta = program_.meta(output.text);
-        const Permutation order =
-            context_.misrecorded.contains(output.text) ? Permutation{} : memory_order(meta);
-        const TensorId tensor = values_.read(output.text);
-        b_.output(name, order.empty() ? tensor : b_.transpose(tensor, order));
-        result_.graph.outputs.back().order = order;
-        result_.graph.outputs.back().source_unsigned =
-            meta.type == ScalarType::UInt8 && b_.type(tensor).is_real();
+        add_output_port(context_, name, output.text, values_.read(output.text));
       }
     }
     for (size_t i = 0; i < state_tensors_.size() && result_.unsupported.empty(); ++i) {
@@ -437,12 +362,9 @@ class ProgramImporter {
 
   bool shares_memory(Call& call, Aliasing aliasing) const {
     if (aliasing != Aliasing::IfPossible) return aliasing == Aliasing::Always;
-    const auto layout = [&](const TensorMeta& meta) {
-      return runs(context_.symbols.shape(meta), context_.symbols.evaluate(meta.strides));
-    };
     const TensorMeta& from = call.meta(call.first());
     const TensorMeta& to = call.result_meta();
-    return !call.flag("copy") && from.type == to.type && layout(from) == layout(to);
+    return !call.flag("copy") && from.type == to.type && lie_alike(context_.symbols, from, to);
   }
 
   Values::View view_of(const SourceNode& node, const Conversion& conversion,
@@ -457,23 +379,6 @@ class ProgramImporter {
       });
       return (*conversion.convert)(call).tensors.at(result);
     };
-  }
-
-  // The (extent, stride) of each run of axes that memory holds as one. Two tensors visit the same
-  // offsets in the same order if these are equal.
-  static std::vector<std::pair<int64_t, int64_t>> runs(const Shape& shape,
-                                                       const Integers& strides) {
-    std::vector<std::pair<int64_t, int64_t>> result;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] <= 1) continue;
-      if (!result.empty() && result.back().second % shape[axis] == 0 &&
-          result.back().second / shape[axis] == strides[axis]) {
-        result.back() = {result.back().first * shape[axis], strides[axis]};
-      } else {
-        result.emplace_back(shape[axis], strides[axis]);
-      }
-    }
-    return result;
   }
 
   const Archive& archive_;
