@@ -13,13 +13,14 @@
 #include <array>
 
 #include "compiler/lower/matrix/armv6m/rescale.h"
+#include "compiler/lower/matrix/armv6m/tile_walk.h"
 #include "compiler/lower/matrix/thumb/family.h"
 #include "compiler/machine/compiled.h"
 
 namespace thimble::armv6m {
 namespace {
 
-constexpr int64_t kLanes = 4;
+constexpr int64_t kLanes = TileWalk::kLanes;
 constexpr int64_t kPairBytes = 4 * kLanes;  // in the tile
 
 constexpr int32_t kByteMask = 0x00FF00FF;
@@ -154,32 +155,14 @@ class PairMultiplyWriter {
   }
 
   Routine write() {
-    const Mem left = code_.slot();
     code_.add(r1, tile_.offset, r4);
     if (rows_) write_row_range();
-    code_ << str(r0, stream_) << str(r1, tile_at_) << str(r2, output_) << ldr(r1, kChannels);
-    code_.set(r2, channel_bytes(pair_bytes_));
-    code_ << muls(r2, r1, r2) << adds(r0, r0, r2) << str(r0, stream_stop_);
-    for (const int64_t lanes : {kLanes, int64_t{1}}) {
-      const int64_t runs = lanes == 1 ? strips_.left_over(kLanes) : strips_.groups_of(kLanes);
-      if (runs == 0) continue;
-      // The count in r3 is taken down by `lanes` until too few are left.
-      code_ << subs(r3, r3, lanes);
-      code_.skip_if(lt, 0, [&] {
-        code_.loop_while(ge, lanes == 1 ? left_by(kLanes) : groups_of(kLanes), [&] {
-          code_ << str(r3, left);
-          write_pixels(lanes, runs);
-          code_ << ldr(r3, left) << subs(r3, r3, lanes);
-        });
-      });
-      code_.add(r3, lanes);
-    }
+    walk_.write({channel_bytes(pair_bytes_), 4, tile_.quad_bytes(), 1}, channels_,
+                [&](int64_t lanes, int64_t runs) { write_channel(lanes, runs); });
     return code_.finish("multiply", "armv6m::Multiply");
   }
 
  private:
-  static inline const Mem kChannels = Code::argument(4), kRows = Code::argument(5);
-
   int64_t biases() const { return rows_ ? rows_->biases() : 1; }
   int64_t words() const { return ceil_div(std::ssize(tile_.pairs), word_pairs_); }
   int64_t channel_bytes(int64_t pair_bytes) const {
@@ -235,7 +218,7 @@ class PairMultiplyWriter {
       code_.add(r7, offset);
       code_ << str(r7, slot);
     };
-    code_ << ldr(r4, kRows) << ldrb(r5, r4[0]) << ldrb(r6, r4[1]) << ldrb(r4, r4[2])
+    code_ << ldr(r4, thumb::kRowsArgument) << ldrb(r5, r4[0]) << ldrb(r6, r4[1]) << ldrb(r4, r4[2])
           << lsls(r4, r4, 2) << str(r4, bias_) << subs(r4, r6, r5);
     note(r5, row_pairs * pair_bytes_, 4 * biases(), before_);
     note(r4, row_pairs * kPairBytes, 0, length_);
@@ -254,23 +237,16 @@ class PairMultiplyWriter {
     }
   }
 
-  // All channels of four pixels or of one, and on to the next pixel.
-  void write_pixels(int64_t lanes, int64_t runs) {
+  // Of four pixels or of one.
+  void write_channel(int64_t lanes, int64_t runs) {
     static constexpr std::array kFinished = {r8, r9, r10, r11};
-    code_ << ldr(r7, stream_);
-    code_.loop_while(ne, channels_, [&] {
-      lanes == 1 ? write_single_sum(runs) : write_quad_sums(runs);
-      if (rows_) code_ << ldr(r0, after_) << adds(r7, r7, r0);
-      rescale_.load(code_, r7);
-      code_ << mov(r12, r7) << ldr(r7, output_) << adds(r0, r7, 1) << str(r0, output_);
-      rescale_.finish_all(code_, std::span(kFinished).first(lanes), strips_.output_step,
-                          thumb::kLookupArgument);
-      code_ << mov(r7, r12) << ldr(r0, stream_stop_) << cmp(r7, r0);
-    });
-    code_ << ldr(r0, tile_at_) << ldr(r2, output_) << ldr(r3, kChannels) << subs(r2, r2, r3);
-    code_.add(r0, lanes == 1 ? 4 : tile_.quad_bytes(), r1);
-    code_.add(r2, lanes * strips_.output_step, r1);
-    code_ << str(r0, tile_at_) << str(r2, output_);
+    lanes == 1 ? write_single_sum(runs) : write_quad_sums(runs);
+    if (rows_) code_ << ldr(r0, after_) << adds(r7, r7, r0);
+    rescale_.load(code_, r7);
+    code_ << mov(r12, r7) << ldr(r7, walk_.output()) << adds(r0, r7, 1) << str(r0, walk_.output());
+    rescale_.finish_all(code_, std::span(kFinished).first(lanes), strips_.output_step,
+                        thumb::kLookupArgument);
+    code_ << mov(r7, r12);
   }
 
   // Runs `write(pairs)`, which moves r0 past them, over all pairs: in a loop, then the rest.
@@ -284,7 +260,7 @@ class PairMultiplyWriter {
             pairs / parts / word_pairs_, runs * channels_ * parts, 4, [&] { write(word_pairs_); },
             {.most = kLoadReach / (word_pairs_ * pair_bytes_), .evenly = rows_ != nullptr});
     const int64_t looped = pairs < 2 * body ? 0 : pairs / body * body;
-    code_ << ldr(r0, tile_at_);
+    code_ << ldr(r0, walk_.tile());
     if (looped > 0) {
       if (rows_) code_ << ldr(r2, length_);
       if (!rows_) code_.set(r2, looped * kPairBytes);
@@ -375,8 +351,7 @@ class PairMultiplyWriter {
   int64_t word_pairs_;  // in flash
   int64_t pair_bytes_;  // in the stream that is multiplied by
   Code code_;
-  const Mem stream_ = code_.slot(), stream_stop_ = code_.slot(), tile_at_ = code_.slot(),
-            output_ = code_.slot();
+  TileWalk walk_{code_, strips_};
   const Mem bias_ = code_.slot(), before_ = code_.slot(), length_ = code_.slot(),
             after_ = code_.slot();
 };

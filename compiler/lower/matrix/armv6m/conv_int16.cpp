@@ -11,13 +11,14 @@
 #include <numeric>
 
 #include "compiler/lower/matrix/armv6m/rescale.h"
+#include "compiler/lower/matrix/armv6m/tile_walk.h"
 #include "compiler/lower/matrix/thumb/family.h"
 #include "compiler/machine/compiled.h"
 
 namespace thimble::armv6m {
 namespace {
 
-constexpr int64_t kHalfLanes = 4;
+constexpr int64_t kHalfLanes = TileWalk::kLanes;
 constexpr int64_t kHalfBytes = 2 * kHalfLanes;  // of one input in the tile
 constexpr int32_t kHalfExcess = 0x8000;
 // As far as a halfword's store or load reaches in the tile.
@@ -108,55 +109,31 @@ class HalfMultiplyWriter {
   }
 
   Routine write() {
-    const Mem left = code_.slot();
     code_.add(r1, tile_.offset, r4);
-    code_ << str(r0, stream_) << str(r1, tile_at_) << str(r2, output_) << ldr(r1, kChannels);
-    code_.set(r2, channel_bytes());
-    code_ << muls(r2, r1, r2) << adds(r0, r0, r2) << str(r0, stream_stop_);
-    for (const int64_t lanes : {kHalfLanes, int64_t{1}}) {
-      const int64_t runs = lanes == 1 ? strips_.left_over(kHalfLanes) : strips_.groups_of(lanes);
-      if (runs == 0) continue;
-      // The count in r3 is taken down by `lanes` until too few are left.
-      code_ << subs(r3, r3, lanes);
-      code_.skip_if(lt, 0, [&] {
-        code_.loop_while(ge, lanes == 1 ? left_by(kHalfLanes) : groups_of(lanes), [&] {
-          code_ << str(r3, left);
-          write_pixels(lanes, runs);
-          code_ << ldr(r3, left) << subs(r3, r3, lanes);
-        });
-      });
-      code_.add(r3, lanes);
-    }
+    walk_.write({channel_bytes(), 2, tile_.quad_bytes(), 2}, channels_,
+                [&](int64_t lanes, int64_t runs) { write_channel(lanes, runs); });
     return code_.finish("multiply", "armv6m::Multiply");
   }
 
  private:
-  static inline const Mem kChannels = Code::argument(4);
   static constexpr std::array kSums = {r8, r10, r11, r12};
 
   int64_t weight_bytes() const { return round_up(ceil_div(tile_.depth(), per_byte_), 4); }
   int64_t channel_bytes() const { return 4 + weight_bytes() + rescale_.packed_bytes(); }
 
-  // All channels of four pixels or of one, and on to the next pixel.
-  void write_pixels(int64_t lanes, int64_t runs) {
-    code_ << ldr(r7, stream_);
-    code_.loop_while(ne, channels_, [&] {
-      write_sums(lanes, runs);
-      rescale_.load(code_, r7);
-      code_ << str(r7, next_stream_) << ldr(r7, output_) << adds(r0, r7, 2) << str(r0, output_);
-      rescale_.finish_all(code_, std::span(kSums).first(lanes), 2 * strips_.output_step);
-      code_ << ldr(r7, next_stream_) << ldr(r0, stream_stop_) << cmp(r7, r0);
-    });
-    code_ << ldr(r0, tile_at_) << ldr(r2, output_) << ldr(r3, kChannels) << lsls(r3, r3, 1)
-          << subs(r2, r2, r3);
-    code_.add(r0, lanes == 1 ? 2 : tile_.quad_bytes(), r1);
-    code_.add(r2, 2 * lanes * strips_.output_step, r1);
-    code_ << str(r0, tile_at_) << str(r2, output_);
+  // Of four pixels or of one.
+  void write_channel(int64_t lanes, int64_t runs) {
+    write_sums(lanes, runs);
+    rescale_.load(code_, r7);
+    code_ << str(r7, next_stream_) << ldr(r7, walk_.output()) << adds(r0, r7, 2)
+          << str(r0, walk_.output());
+    rescale_.finish_all(code_, std::span(kSums).first(lanes), 2 * strips_.output_step);
+    code_ << ldr(r7, next_stream_);
   }
 
   void write_sums(int64_t lanes, int64_t runs) {
     constexpr int64_t kByteReach = 32;
-    code_ << ldm(r7, {r2}) << ldr(r0, tile_at_);
+    code_ << ldm(r7, {r2}) << ldr(r0, walk_.tile());
     if (lanes > 1) code_ << lsls(r3, r2, 16) << adds(r3, r3, r2);
     for (int64_t lane = 0; lane < lanes; ++lane)
       code_ << mov(kSums[lane], lanes > 1 && lane % 2 == 0 ? r3 : r2);
@@ -209,8 +186,8 @@ class HalfMultiplyWriter {
   const thumb::StripShape& strips_;
   int64_t per_byte_;  // weights
   Code code_;
-  const Mem stream_ = code_.slot(), next_stream_ = code_.slot(), stream_stop_ = code_.slot(),
-            tile_at_ = code_.slot(), output_ = code_.slot();
+  TileWalk walk_{code_, strips_};
+  const Mem next_stream_ = code_.slot();
 };
 
 }  // namespace
