@@ -1,10 +1,2 @@
-set(CMAKE_SYSTEM_NAME Generic)
-set(CMAKE_SYSTEM_PROCESSOR arm)
-set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
-
-set(CMAKE_C_COMPILER arm-none-eabi-gcc)
-set(CMAKE_CXX_COMPILER arm-none-eabi-g++)
-set(CMAKE_ASM_COMPILER arm-none-eabi-gcc)
-foreach(language C CXX ASM)
-  set(CMAKE_${language}_FLAGS_INIT "-mcpu=cortex-m55 -mfloat-abi=hard -O2 -ffunction-sections")
-endforeach()
+set(CPU cortex-m55)
+include(${CMAKE_CURRENT_LIST_DIR}/arm-gcc.cmake)
