@@ -71,7 +71,7 @@ struct Kernel {
   int variant = 0;
 
   // Estimates in the target's cycles, by which kernels and plans are chosen: the whole layer in
-  // one call, and what each further call adds.
+  // one call, and what each further call adds, be it of Layer::call_rows or else of one row.
   double cycles = 0;
   double cycles_per_call = 60;
   // Beside `cycles`: waits for code and tables that the chip's caches lose, and that are read
@@ -94,7 +94,12 @@ struct Layer {
   std::optional<int> variant;
   // The budget is of bytes that the plan has to spare, so any gain is worth them.
   bool scratch_is_spare = false;
+  // The output rows of each call, if the layer is streamed; else 0. Any range must still work.
+  int64_t call_rows = 0;
 
+  int64_t calls() const {
+    return call_rows == 0 ? 1 : ceil_div(row_count(output().shape), call_rows);
+  }
   const TensorType& input(size_t index = 0) const { return graph[node.inputs.at(index)].type; }
   const TensorType& output(size_t index = 0) const { return graph[node.outputs.at(index)].type; }
   const std::optional<Array>& constant(size_t index) const {

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <tuple>
+
 #include "compiler/ir/control.h"
 #include "compiler/lower/footprint.h"
 #include "compiler/lower/registry.h"
@@ -16,16 +18,16 @@
 namespace thimble {
 namespace {
 
-Kernel cheapest(Lowering lowering, const Target& target) {
+Kernel cheapest(Lowering lowering, const Layer& layer) {
   auto* several = std::get_if<std::vector<Kernel>>(&lowering);
   if (!several) return std::get<Kernel>(std::move(lowering));
   // A byte is worth less in a layer that is quick for its size.
   const Kernel& first = several->front();
-  const double byte_price =
-      target.byte_price(std::min(machine::kCyclesPerFlashByte,
-                                 first.cycles / std::max<int64_t>(2 * own_flash_bytes(first), 1)));
+  const double byte_price = layer.target.byte_price(
+      std::min(machine::kCyclesPerFlashByte,
+               first.cycles / std::max<int64_t>(2 * own_flash_bytes(first), 1)));
   return std::move(*std::ranges::min_element(*several, {}, [&](const Kernel& kernel) {
-    return kernel.time() + byte_price * own_flash_bytes(kernel);
+    return time_in_calls(layer, kernel) + byte_price * own_flash_bytes(kernel);
   }));
 }
 
@@ -33,15 +35,16 @@ Kernel cheapest(Lowering lowering, const Target& target) {
 // layers share it.
 double kernel_cost(const Layer& layer, InstructionSet set, const Kernel& kernel) {
   const machine::Thrift& thrift = layer.target.thrift;
-  if (thrift.surcharge == 0) return kernel.time();
+  const double time = time_in_calls(layer, kernel);
+  if (thrift.surcharge == 0) return time;
   constexpr double kLastResort = 1e12;
   if (set == InstructionSet::Portable && !thrift.shared_ops.contains(layer.node.op->name()))
-    return thrift.surcharge * (kLastResort + kernel.time());
+    return thrift.surcharge * (kLastResort + time);
   std::set<std::string_view> tables;
   std::set<std::string> routines;
   const int64_t bytes =
       constant_bytes(layer.graph, layer.node, kernel, tables) + routine_bytes(kernel, routines);
-  return kernel.time() + thrift.surcharge * static_cast<double>(bytes);
+  return time + thrift.surcharge * static_cast<double>(bytes);
 }
 
 }  // namespace
@@ -89,26 +92,34 @@ bool is_offered(const KernelDescriptor& descriptor, const Layer& layer) {
          (descriptor.takes_float || !layer.graph.runs_in_float(layer.node));
 }
 
-std::optional<Choice> fastest_kernel(const Layer& layer, const KernelList& list,
-                                     std::vector<std::string>& refusals) {
+double time_in_calls(const Layer& layer, const Kernel& kernel) {
+  return kernel.time() + static_cast<double>(layer.calls() - 1) * kernel.cycles_per_call;
+}
+
+std::optional<Choice> fastest_draft(const Layer& layer, const KernelList& list,
+                                    std::vector<std::string>& refusals, InstructionSet least_set) {
   Target drafting = layer.target;
   drafting.drafts = true;
   const Layer draft{layer.graph,          layer.node, drafting,
-                    layer.scratch_budget, {},         layer.scratch_is_spare};
+                    layer.scratch_budget, {},         layer.scratch_is_spare,
+                    layer.call_rows};
   const KernelDescriptor* winner = nullptr;
   Kernel best;
+  double least = 0;
   std::vector<std::pair<InstructionSet, std::string>> declined;
   for (const KernelDescriptor& descriptor : list) {
-    if (!is_offered(descriptor, layer)) continue;
+    if (!is_offered(descriptor, layer) ||
+        (descriptor.set != InstructionSet::Portable && descriptor.set < least_set))
+      continue;
     Lowering lowering = descriptor.lower(draft);
     if (const auto* refusal = std::get_if<Refusal>(&lowering)) {
       declined.emplace_back(descriptor.set, descriptor.name + ": " + refusal->reason);
-    } else if (Kernel kernel = cheapest(std::move(lowering), layer.target);
-               !winner ||
-               kernel_cost(layer, descriptor.set, kernel) < kernel_cost(layer, winner->set, best)) {
-      best = std::move(kernel);
-      winner = &descriptor;
+      continue;
     }
+    Kernel kernel = cheapest(std::move(lowering), layer);
+    if (layer.call_rows > 0 && kernel.rows != RowMode::Output) continue;
+    if (const double cost = kernel_cost(layer, descriptor.set, kernel); !winner || cost < least)
+      std::tie(winner, best, least) = std::tuple(&descriptor, std::move(kernel), cost);
   }
   for (auto& [set, reason] : declined) {
     if (!winner || (set > winner->set && set == layer.target.set()))
@@ -116,20 +127,28 @@ std::optional<Choice> fastest_kernel(const Layer& layer, const KernelList& list,
   }
   if (!winner) return std::nullopt;
   const double draft_time = best.time();
-  if (!layer.target.drafts && layer.target.core) {
-    Layer chosen = layer;
-    chosen.variant = best.variant;
-    best = cheapest(winner->lower(chosen), layer.target);
-  }
-  return Choice{winner->name, std::move(best), {}, winner->heeds_budget, draft_time};
+  return Choice{winner->name, std::move(best), {}, winner->set, winner->heeds_budget, draft_time};
 }
 
-std::optional<Kernel> draft_kernel(const Graph& graph, const Node& node, Target target) {
-  target.drafts = true;
+Choice scheduled(Layer layer, const KernelList& list, Choice draft) {
+  if (!layer.target.core) return draft;
+  layer.variant = draft.kernel.variant;
+  draft.kernel =
+      cheapest(std::ranges::find(list, draft.name, &KernelDescriptor::name)->lower(layer), layer);
+  return draft;
+}
+
+std::optional<Choice> fastest_kernel(const Layer& layer, const KernelList& list,
+                                     std::vector<std::string>& refusals) {
+  std::optional<Choice> draft = fastest_draft(layer, list, refusals);
+  return draft ? std::optional(scheduled(layer, list, *std::move(draft))) : std::nullopt;
+}
+
+std::optional<Kernel> draft_kernel(const Graph& graph, const Node& node, const Target& target) {
   try {
     std::vector<std::string> refusals;
     std::optional<Choice> choice =
-        fastest_kernel({graph, node, target}, thimble_kernels(), refusals);
+        fastest_draft({graph, node, target}, thimble_kernels(), refusals);
     return choice ? std::optional(std::move(choice->kernel)) : std::nullopt;
   } catch (const UserError&) {
     return std::nullopt;

@@ -14,6 +14,7 @@ struct Choice {
   Kernel kernel;
   // Why each kernel that would have been preferred declined: "dsp.conv: needs 8 bits".
   std::vector<std::string> refusals;
+  InstructionSet set = InstructionSet::Portable;
   bool heeds_budget = false;
   double draft_time = 0;  // by which it compares with other drafts
 };
@@ -51,13 +52,22 @@ std::vector<std::optional<Choice>> select_kernels(const Graph& graph, const Targ
 // Whether the target runs the kernel, and the layer is of its operators and types.
 bool is_offered(const KernelDescriptor& descriptor, const Layer& layer);
 
+// Kernel::time(), and what the layer's further calls add.
+double time_in_calls(const Layer& layer, const Kernel& kernel);
+
 // Of the kernels in `list` that the target runs and that accept the layer, the fastest; of one
-// kernel's candidates, that which costs least in cycles and flash. They are priced as drafts, and
-// only the winner is scheduled in earnest.
+// kernel's candidates, that which costs least in cycles and flash. It is a draft. Tuned
+// kernels of a lesser set than `least_set` are passed over.
+std::optional<Choice> fastest_draft(const Layer& layer, const KernelList& list,
+                                    std::vector<std::string>& refusals,
+                                    InstructionSet least_set = InstructionSet::Portable);
+// The same kernel, scheduled in earnest. Its scratch may differ.
+Choice scheduled(Layer layer, const KernelList& list, Choice draft);
+// Both of those.
 std::optional<Choice> fastest_kernel(const Layer& layer, const KernelList& list,
                                      std::vector<std::string>& refusals);
 
 // A draft of the fastest of Thimble's kernels, for its price. Nothing if none runs the node.
-std::optional<Kernel> draft_kernel(const Graph& graph, const Node& node, Target target);
+std::optional<Kernel> draft_kernel(const Graph& graph, const Node& node, const Target& target);
 
 }  // namespace thimble

@@ -20,4 +20,10 @@ int64_t overlap_lead(const Access& access, TensorId input) {
   return lead;
 }
 
+bool may_overlap(const Access& access, const RowOperand& input, int64_t distance) {
+  if (distance == 0 && access.in_place && input.bytes() == access.outputs[0].bytes()) return true;
+  return distance <= -input.bytes() * access.images ||
+         distance >= overlap_lead(access, input.tensor);
+}
+
 }  // namespace thimble

@@ -51,4 +51,7 @@ struct Access {
 // least this many bytes below it.
 int64_t overlap_lead(const Access& access, TensorId input);
 
+// Whether one call may write its output from `distance` bytes below the start of that input.
+bool may_overlap(const Access& access, const RowOperand& input, int64_t distance);
+
 }  // namespace thimble

@@ -26,6 +26,7 @@ class LayoutBuilder {
     }
     for (const Task& task : list.tasks) blocks_[task.scratch].alignment = kScratchAlignment;
 
+    plan_.stages = spans;
     for (const StageSpan& span : spans) {
       Stage stage = build_stage(list, lives, span, true);
       for (const LocalBuffer& local : stage.locals) {
@@ -50,15 +51,39 @@ class LayoutBuilder {
     }
     // C has no arrays of size 0.
     plan_.arena_bytes = std::max<int64_t>(1, place(in_arena, Region::Arena));
-    plan_.state_bytes = list_.separate_state_bytes;
+    return finish();
+  }
+
+  Plan build_around(const Plan& model) {
+    THIMBLE_ASSERT(model.places.size() == blocks_.size());
+    addresses_ = model.places;
+    plan_.arena_bytes = model.arena_bytes;
+    plan_.fast_bytes = model.fast_bytes;
+    for (size_t task = 0; task < list_.tasks.size(); ++task) {
+      const int scratch = list_.tasks[task].scratch;
+      const int64_t bytes = blocks_[scratch].bytes;
+      const Moment& moment = model.moments[task];
+      if (bytes == 0 || !moment.end) continue;
+      const int64_t offset = bytes <= moment.gap.bytes ? moment.gap.offset : *moment.end;
+      addresses_[scratch] = {Region::Arena, offset};
+      plan_.arena_bytes = std::max(plan_.arena_bytes, offset + bytes);
+    }
+    return finish();
+  }
+
+ private:
+  Plan finish() {
+    std::vector<bool> in_arena;
+    for (const Address& address : addresses_) in_arena.push_back(address.region != Region::Fast);
     const auto [blocks, overlaps] = only(in_arena);
     plan_.lower_bound_bytes = packing_bound(blocks, overlaps);
+    plan_.state_bytes = list_.separate_state_bytes;
+    plan_.places = addresses_;
     relocate();
     describe(blocks);
     return std::move(plan_);
   }
 
- private:
   std::pair<std::vector<Block>, std::vector<Overlap>> only(const std::vector<bool>& chosen) const {
     std::pair result(blocks_, overlaps_);
     for (size_t block = 0; block < blocks_.size(); ++block) {
@@ -180,7 +205,7 @@ class LayoutBuilder {
   // The figures for the report.
   void describe(const std::vector<Block>& arena) {
     const auto count = static_cast<int>(list_.tasks.size());
-    using Range = std::tuple<int64_t, int64_t, int>;  // begin, end, and the last task to use it
+    using Range = std::tuple<int64_t, int64_t, int, int>;  // begin, end, last task, storage
     std::vector<std::vector<Range>> arriving(count);
     for (size_t index = 0; index < blocks_.size(); ++index) {
       const Block& block = blocks_[index];
@@ -189,7 +214,7 @@ class LayoutBuilder {
       const int last = std::clamp(block.last, 0, std::max(count - 1, 0));
       const int64_t offset = addresses_[index].offset;
       if (count > 0 && arena[index].bytes > 0)
-        arriving[first].emplace_back(offset, offset + block.bytes, last);
+        arriving[first].emplace_back(offset, offset + block.bytes, last, index);
       plan_.allocations.push_back(
           {list_.storages[index].name, addresses_[index], block.bytes, first, last});
     }
@@ -198,17 +223,23 @@ class LayoutBuilder {
       for (const Range& range : arriving[task])
         in_use.insert(std::ranges::lower_bound(in_use, range), range);
       std::erase_if(in_use, [&](const Range& range) { return std::get<2>(range) < task; });
-      int64_t live = 0;
+      const Task& work = list_.tasks[task];
+      Moment& moment = plan_.moments.emplace_back();
+      if (!work.is_copy && !work.is_feed && !work.flow) moment.node = work.access.node;
+      moment.streamed = streamed_[task];
+      moment.live_bytes = arena[work.scratch].bytes;
+      Gap widest;
       int64_t covered = 0;
-      for (const auto& [begin, end, last] : in_use) {
-        live += std::max(end, covered) - std::max(begin, covered);
+      for (const auto& [begin, end, last, storage] : in_use) {
+        if (storage == work.scratch) continue;
+        const int64_t free = round_up(covered, kScratchAlignment);
+        if (begin - free > widest.bytes) widest = {free, begin - free};
+        moment.live_bytes += std::max(end, covered) - std::max(begin, covered);
         covered = std::max(end, covered);
       }
-      const Task& work = list_.tasks[task];
-      plan_.moments.push_back({work.is_copy || work.is_feed || work.flow
-                                   ? std::nullopt
-                                   : std::optional(work.access.node),
-                               live, streamed_[task]});
+      if (work.access.accumulates || addresses_[work.scratch].region != Region::Arena) continue;
+      moment.gap = widest;
+      moment.end = round_up(covered, kScratchAlignment);
     }
   }
 
@@ -224,6 +255,10 @@ class LayoutBuilder {
 
 Plan lay_out(const TaskList& list, const std::vector<StageSpan>& spans, int64_t fast_bytes) {
   return LayoutBuilder(list, spans).build(fast_bytes);
+}
+
+Plan lay_out_around(const TaskList& list, const Plan& model) {
+  return LayoutBuilder(list, model.stages).build_around(model);
 }
 
 }  // namespace thimble

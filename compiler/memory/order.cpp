@@ -176,16 +176,13 @@ class OrderSearch {
 
 }  // namespace
 
-TaskList order_for_lowest_peak(TaskList list) {
+std::vector<int> order_for_lowest_peak(const TaskList& list) {
   constexpr size_t kBeamWidth = 48;
   constexpr size_t kChoices = 8;
   const OrderSearch search(list);
-  const auto [peak, order] = search.search(kBeamWidth, kChoices);
-  if (peak >= search.search(1, 1).first) return list;
-  const std::vector<Task> given = list.tasks;
-  for (size_t position = 0; position < order.size(); ++position)
-    list.tasks[position] = given[order[position]];
-  return list;
+  const auto best = search.search(kBeamWidth, kChoices);
+  const auto given = search.search(1, 1);
+  return (best.first < given.first ? best : given).second;
 }
 
 }  // namespace thimble

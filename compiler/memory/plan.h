@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -68,12 +70,25 @@ struct Step {
   bool is_jump() const { return flow && flow->kind != Flow::Kind::Stack; }
 };
 
+struct Gap {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
 // One layer's turn, or a copy's. The turns of a streamed chain come round many times, but are
 // listed once.
 struct Moment {
   std::optional<int> node;
   int64_t live_bytes = 0;  // in the arena
   bool streamed = false;
+  // Where else its scratch could lie: the widest gap among the rest, and the end of that. No end if
+  // the scratch must stay.
+  Gap gap;
+  std::optional<int64_t> end;
+
+  int64_t most_scratch(int64_t ceiling) const {
+    return end ? std::max(gap.bytes, ceiling - *end) : 0;
+  }
 };
 
 // Bytes that hold one tensor, line buffer or scratch from one moment to another, both included.
@@ -83,6 +98,16 @@ struct Allocation {
   int64_t bytes = 0;
   int first = 0;
   int last = 0;
+};
+
+// A stage (stage.h): the tasks [begin, end); its tallest tensor advances `chunk` rows at a time.
+struct StageSpan {
+  int begin = 0;
+  int end = 0;
+  int64_t chunk = 1;
+  bool parks = false;
+
+  auto operator<=>(const StageSpan&) const = default;
 };
 
 // When each kernel runs, and where everything lies.
@@ -97,6 +122,11 @@ struct Plan {
   int64_t state_bytes = 0;
   int64_t fed_rows = 0;  // with --feed-rows, those of the input, which then has no address
   int64_t longest_step_cycles = 0;  // with --step-cycles
+
+  // What was chosen, for plan_alike() and plan_around().
+  std::vector<int> task_order;
+  std::vector<StageSpan> stages;
+  std::vector<Address> places;  // by storage
 
   // For the report.
   std::vector<Moment> moments;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <numeric>
 
 #include "compiler/memory/layout.h"
@@ -24,12 +25,6 @@ struct Candidate {
   // None if there is room to do without the overlap.
   int64_t creep(int64_t room) const { return bytes + saved > room ? shortfall : 0; }
 };
-
-std::vector<StageSpan> spans_of(const std::vector<Candidate>& stages) {
-  std::vector<StageSpan> spans;
-  for (const Candidate& stage : stages) spans.push_back(stage.span);
-  return spans;
-}
 
 int64_t fullest(const std::vector<Candidate>& stages) {
   return std::ranges::max(stages, {}, &Candidate::bytes).bytes;
@@ -67,19 +62,19 @@ class StreamSearch {
   }
 
   // Packing can need more than a stage holds, so each miss asks for less.
-  std::optional<Plan> fastest_within(int64_t limit) const {
+  std::optional<Plan> fastest_within(int64_t limit) {
     int64_t threshold = limit;
     for (int attempt = 0; attempt < attempts(); ++attempt) {
       const std::vector<Candidate> stages = fastest_stages(threshold);
       if (stages.empty()) break;
-      Plan plan = lay_out_tightly(stages, threshold, limit);
+      const Plan& plan = lay_out_tightly(stages, threshold, limit);
       if (plan.arena_bytes <= limit) return plan;
       threshold = fullest(stages) - 1 - (plan.arena_bytes - limit) * attempt / attempts();
     }
     return std::nullopt;
   }
 
-  Plan smallest() const {
+  Plan smallest() {
     // The least that every stage can keep to.
     std::vector<int64_t> least(count_ + 1, std::numeric_limits<int64_t>::max());
     least[0] = 0;
@@ -92,8 +87,8 @@ class StreamSearch {
     for (int attempt = 0; attempt < attempts() / 2 && best.arena_bytes > least[count_]; ++attempt) {
       const int64_t threshold =
           least[count_] + (best.arena_bytes - least[count_]) * attempt / attempts();
-      Plan plan = lay_out_tightly(fastest_stages(threshold), threshold, threshold);
-      if (plan.arena_bytes < best.arena_bytes) best = std::move(plan);
+      const Plan& plan = lay_out_tightly(fastest_stages(threshold), threshold, threshold);
+      if (plan.arena_bytes < best.arena_bytes) best = plan;
     }
     return best;
   }
@@ -103,18 +98,26 @@ class StreamSearch {
   int attempts() const { return std::clamp(4000 / count_, 2, 16); }
   int longest_chain() const { return std::clamp(16000 / count_, 8, 48); }
 
+  // Packing is what costs, and thresholds that lie close give the same stages.
+  const Plan& laid_out(const std::vector<Candidate>& stages) {
+    std::vector<StageSpan> spans;
+    for (const Candidate& stage : stages) spans.push_back(stage.span);
+    const auto [entry, is_new] = plans_.try_emplace(spans);
+    if (is_new) entry->second = lay_out(list_, spans, fast_bytes_);
+    return entry->second;
+  }
+
   // While the plan misses the goal, tries stages that overlap more closely in place of these.
-  Plan lay_out_tightly(std::vector<Candidate> stages, int64_t threshold, int64_t goal) const {
-    Plan best = lay_out(list_, spans_of(stages), fast_bytes_);
-    for (int attempt = 0; attempt < attempts() / 4 && best.arena_bytes > goal; ++attempt) {
+  const Plan& lay_out_tightly(std::vector<Candidate> stages, int64_t threshold, int64_t goal) {
+    const Plan* best = &laid_out(stages);
+    for (int attempt = 0; attempt < attempts() / 4 && best->arena_bytes > goal; ++attempt) {
       int64_t creep = 0;
       for (const Candidate& stage : stages) creep = std::max(creep, stage.creep(threshold));
       stages = fastest_stages(threshold, creep / 2);
       if (creep == 0 || stages.empty()) break;
-      Plan plan = lay_out(list_, spans_of(stages), fast_bytes_);
-      if (plan.arena_bytes < best.arena_bytes) best = std::move(plan);
+      if (const Plan& plan = laid_out(stages); plan.arena_bytes < best->arena_bytes) best = &plan;
     }
-    return best;
+    return *best;
   }
 
   bool feeds_one_join(int begin, int end) const {
@@ -141,7 +144,12 @@ class StreamSearch {
         // Past some thousand rounds a stage, the calls would cost more than the layers.
         const int64_t most_rounds = chains == Chains::Joins ? 8 : 1024;
         for (int64_t chunk = ceil_div(tallest, most_rounds); chunk < tallest; chunk *= 2) {
-          if (add_candidate({begin, end, chunk}) >= unstreamed_.arena_bytes) break;
+          int64_t bytes = add_candidate({begin, end, chunk});
+          // It takes three line buffers for two to share their bytes.
+          if (chains == Chains::Any && end - begin > 3 &&
+              runs_in_lockstep(list_, {begin, end, chunk}))
+            bytes = std::min(bytes, add_candidate({begin, end, chunk, true}));
+          if (bytes >= unstreamed_.arena_bytes) break;
         }
       }
     }
@@ -197,9 +205,69 @@ class StreamSearch {
   std::vector<int64_t> entering_;      // the bytes that are live as each task begins
   std::vector<int64_t> born_;          // the bytes first written before each task, summed
   std::vector<Candidate> candidates_;  // by first task
+  std::map<std::vector<StageSpan>, Plan> plans_;
 };
 
-[[noreturn]] void refuse_limit(const MemoryProblem& problem, int64_t limit, const Plan& smallest) {
+TaskList in_order(TaskList list, const std::vector<int>& order) {
+  const std::vector<Task> given = list.tasks;
+  for (size_t position = 0; position < order.size(); ++position)
+    list.tasks[position] = given[order[position]];
+  return list;
+}
+
+Plan finished(const MemoryProblem& problem, Plan plan, std::vector<int> order) {
+  plan.task_order = std::move(order);
+  if (problem.options.step_cycles) slice_steps(problem, *problem.options.step_cycles, plan);
+  return plan;
+}
+
+}  // namespace
+
+Plan plan_memory(const MemoryProblem& problem) {
+  const MemoryOptions& options = problem.options;
+  const TaskList list = list_tasks(problem);
+  const std::vector<int> order = order_for_lowest_peak(list);
+  const TaskList ordered = in_order(list, order);
+  std::vector<StageSpan> one_by_one;
+  for (int task = 0; task < std::ssize(ordered.tasks); ++task)
+    one_by_one.push_back({task, task + 1});
+  Plan plan = lay_out(ordered, one_by_one, options.fast_bytes);
+  if (std::ranges::any_of(ordered.tasks,
+                          [](const Task& task) { return task.access.interleaves || task.is_feed; }))
+    plan = StreamSearch(ordered, options.fast_bytes, plan, StreamSearch::Chains::Joins).smallest();
+
+  const int64_t limit = options.arena_limit.value_or(std::numeric_limits<int64_t>::max());
+  if ((options.smallest_arena || plan.arena_bytes > limit) && ordered.tasks.size() > 1) {
+    StreamSearch search(ordered, options.fast_bytes, plan, StreamSearch::Chains::Any);
+    std::optional<Plan> fitting =
+        options.smallest_arena ? std::nullopt : search.fastest_within(limit);
+    plan = fitting ? std::move(*fitting) : search.smallest();
+  }
+  return finished(problem, std::move(plan), order);
+}
+
+std::optional<Plan> plan_alike(const MemoryProblem& problem, const Plan& model) {
+  TaskList list = list_tasks(problem);
+  if (std::ssize(list.tasks) != (model.stages.empty() ? 0 : model.stages.back().end))
+    return std::nullopt;
+  list = in_order(std::move(list), model.task_order);
+  for (const auto [begin, end, chunk, parks] : model.stages) {
+    for (int last = begin; end - begin > 1 && last < end; ++last) {
+      if (!can_extend(list, {begin, last + 1})) return std::nullopt;
+    }
+  }
+  return finished(problem, lay_out(list, model.stages, problem.options.fast_bytes),
+                  model.task_order);
+}
+
+Plan plan_around(const MemoryProblem& problem, const Plan& model) {
+  const TaskList list = in_order(list_tasks(problem), model.task_order);
+  return finished(problem, lay_out_around(list, model), model.task_order);
+}
+
+void check_limit(const MemoryProblem& problem, const Plan& smallest) {
+  const int64_t limit = problem.options.arena_limit.value_or(smallest.arena_bytes);
+  if (smallest.arena_bytes <= limit) return;
   const Graph& graph = problem.graph;
   std::string cause = "the model's inputs, outputs and state";
   int64_t peak = 0;
@@ -222,31 +290,6 @@ class StreamSearch {
           ? ""
           : ", or keep the inputs in buffers of your own with --external-io, or feed them in rows "
             "with --feed-rows");
-}
-
-}  // namespace
-
-Plan plan_memory(const MemoryProblem& problem) {
-  const MemoryOptions& options = problem.options;
-  const TaskList ordered = order_for_lowest_peak(list_tasks(problem));
-  std::vector<StageSpan> one_by_one;
-  for (int task = 0; task < std::ssize(ordered.tasks); ++task)
-    one_by_one.push_back({task, task + 1});
-  Plan plan = lay_out(ordered, one_by_one, options.fast_bytes);
-  if (std::ranges::any_of(ordered.tasks,
-                          [](const Task& task) { return task.access.interleaves || task.is_feed; }))
-    plan = StreamSearch(ordered, options.fast_bytes, plan, StreamSearch::Chains::Joins).smallest();
-
-  const int64_t limit = options.arena_limit.value_or(std::numeric_limits<int64_t>::max());
-  if ((options.smallest_arena || plan.arena_bytes > limit) && ordered.tasks.size() > 1) {
-    const StreamSearch search(ordered, options.fast_bytes, plan, StreamSearch::Chains::Any);
-    std::optional<Plan> fitting =
-        options.smallest_arena ? std::nullopt : search.fastest_within(limit);
-    plan = fitting ? std::move(*fitting) : search.smallest();
-  }
-  if (plan.arena_bytes > limit) refuse_limit(problem, limit, plan);
-  if (options.step_cycles) slice_steps(problem, *options.step_cycles, plan);
-  return plan;
 }
 
 }  // namespace thimble

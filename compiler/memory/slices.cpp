@@ -34,13 +34,18 @@ Step part_of(const Step& step, const Access& access, RowRange rows) {
   return part;
 }
 
+double cycles_per_row(const Access& access) {
+  return std::max(1.0, access.cycles / static_cast<double>(access.rows * access.images));
+}
+
+// An output that overlaps its input is safe only from one whole pass to the next.
+int64_t fewest_rows(const Access& access) { return std::max<int64_t>(1, access.rows_per_pass); }
+
 void slice_call(const Step& step, const Access& access, int64_t cycles, Plan& plan) {
-  const double per_row =
-      std::max(1.0, access.cycles / static_cast<double>(access.rows * access.images));
+  const double per_row = cycles_per_row(access);
   const auto fitting =
       static_cast<int64_t>((static_cast<double>(cycles) - access.cycles_per_call) / per_row);
-  // An output that overlaps its input is safe only from one whole pass to the next.
-  const int64_t pass = std::max<int64_t>(1, access.rows_per_pass);
+  const int64_t pass = fewest_rows(access);
   const int64_t height = std::max(pass, fitting / pass * pass);
   for (int64_t row = step.rows.begin; row < step.rows.end; row += height) {
     const RowRange rows{row, std::min(row + height, step.rows.end)};
@@ -53,6 +58,12 @@ void slice_call(const Step& step, const Access& access, int64_t cycles, Plan& pl
 }
 
 }  // namespace
+
+double shortest_slice(const Access& access) {
+  const int64_t rows = std::min(fewest_rows(access), access.rows);
+  return cycles_per_row(access) * static_cast<double>(rows) +
+         (rows < access.rows ? access.cycles_per_call : 0);
+}
 
 void slice_steps(const MemoryProblem& problem, int64_t cycles, Plan& plan) {
   for (const Step& step : std::exchange(plan.steps, {})) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 namespace thimble {
 namespace {
@@ -50,28 +51,47 @@ Stage single_task(const TaskList& list, const std::vector<Lifetime>& lives, int 
   return stage;
 }
 
-// Runs a chain on paper. In each round, going backwards, a task is wanted if a wanted task lacks
-// its rows; then, going forwards, each wanted task whose rows are there makes one call. So no row
-// is made early or twice.
+// The fewest and the most rows of its tasks.
+std::pair<int64_t, int64_t> heights_of(const TaskList& list, const StageSpan& span) {
+  const auto [shortest, tallest] =
+      std::ranges::minmax(std::span(list.tasks).subspan(span.begin, span.end - span.begin) |
+                          std::views::transform([](const Task& task) { return task.access.rows; }));
+  return {shortest, tallest};
+}
+
+// Runs a chain on paper. In each round, going backwards, it finds the calls that are wanted; then,
+// going forwards, it makes them. So no row is made early or twice.
 class Streamer {
  public:
   Streamer(const TaskList& list, const std::vector<Lifetime>& lives, const StageSpan& span,
            bool with_steps)
-      : list_(list), lives_(lives), span_(span), with_steps_(with_steps) {
-    int64_t tallest = 1;
-    for (int index = span.begin; index < span.end; ++index)
-      tallest = std::max(tallest, list.tasks[index].access.rows);
+      : list_(list),
+        lives_(lives),
+        span_(span),
+        with_steps_(with_steps),
+        in_lockstep_(runs_in_lockstep(list, span)) {
+    const int64_t tallest = heights_of(list, span).second;
     for (int index = span.begin; index < span.end; ++index) add_member(list.tasks[index], tallest);
     find_overlaps();
   }
 
   Stage run() {
-    while (mark_wanted()) {
-      for (Member& member : members_) {
-        if (member.wanted && is_ready(member)) call(member);
+    // The first rounds only fill the windows.
+    int64_t round = 1;
+    while (in_lockstep_ && set_goals(round - 1)) --round;
+    for (; mark_wanted(); ++round) {
+      if (in_lockstep_) set_goals(round);
+      for (size_t i = 0; i < members_.size(); ++i) {
+        Member& member = members_[i];
+        if (in_lockstep_ ? member.goal > member.done : member.wanted && is_ready(member))
+          call(member);
+        for (const std::optional<size_t>& source : member.sources) {
+          if (span_.parks && source && members_[*source].readers.back().member == i)
+            park(members_[*source]);
+        }
       }
       for (Member& member : members_) {
-        if (member.is_line_buffer && oldest_needed(member) < member.done)
+        if (member.is_line_buffer && oldest_needed(member) < member.done && !span_.parks)
           member.outlasts_round = true;
       }
     }
@@ -92,6 +112,7 @@ class Streamer {
     std::vector<std::optional<size_t>> sources;  // the member that writes each input
     std::vector<Reader> readers;
     int64_t done = 0;
+    int64_t goal = 0;  // where its next call ends
     bool wanted = false;
     bool finished = false;  // nothing needs more of it
 
@@ -99,9 +120,11 @@ class Streamer {
     bool outlasts_round = false;
     int64_t first_held = 0;
     int64_t capacity = 0;
+    bool is_parked = false;
+    int64_t parked_capacity = 0;
 
     const Access& access() const { return task->access; }
-    RowRange next() const { return {done, std::min(done + chunk, access().rows)}; }
+    RowRange next() const { return {done, goal}; }
     RowRange needs(size_t input) const { return access().inputs[input].rows_for(next()); }
     int64_t row_bytes() const { return access().outputs[0].row_bytes; }
     // A line buffer's rows keep the alignment that they would have in the whole tensor.
@@ -150,6 +173,7 @@ class Streamer {
   bool mark_wanted() {
     bool any = false;
     for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
+      member->goal = std::min(member->done + member->chunk, member->access().rows);
       bool awaited = false;
       bool readers_finished = true;
       for (const auto& [index, input] : member->readers) {
@@ -162,6 +186,29 @@ class Streamer {
                          (member->is_line_buffer && readers_finished && !member->task->is_feed);
       member->wanted = !member->finished && (awaited || readers_finished);
       any = any || member->wanted;
+    }
+    return any;
+  }
+
+  // For lockstep. Before round 1 the last tasks have goals below row 0, from which the others'
+  // follow all the same. False if no task has a row to make.
+  bool set_goals(int64_t round) {
+    constexpr int64_t kLowestGoal = -(int64_t{1} << 32);  // against overflow
+    bool any = false;
+    for (Member& member : std::views::reverse(members_)) {
+      const int64_t rows = member.access().rows;
+      std::optional<int64_t> needed;
+      for (const auto& [index, input] : member.readers) {
+        const Member& reader = members_[index];
+        if (reader.finished) continue;
+        const auto [size, stride, pad] = reader.access().inputs[input].window.value();
+        needed = std::max(needed.value_or(kLowestGoal),
+                          (reader.goal - 1) * stride + std::min(size - pad, rows));
+      }
+      const int64_t own =
+          member.readers.empty() ? round * member.chunk : member.done + member.chunk;
+      member.goal = member.finished ? member.done : std::min(needed.value_or(own), rows);
+      any = any || member.goal > 0;
     }
     return any;
   }
@@ -182,26 +229,40 @@ class Streamer {
     return row;
   }
 
-  void slide(Member& member) {
-    const int64_t row = oldest_needed(member);
-    if (row == member.first_held) return;
-    const int64_t from = member.offset_of(row);
-    const int64_t bytes = (member.done - row) * member.row_bytes();
-    member.first_held = row;
-    if (bytes == 0 || from == member.offset_of(row)) return;
+  void copy(const Address& from, const Address& to, int64_t bytes) {
+    if (bytes == 0 || from == to) return;
     stage_.extra_cycles += kCyclesPerSlide + kCyclesPerSlidByte * static_cast<double>(bytes);
-    if (!with_steps_) return;
-    const int storage = member.task->outputs[0].storage;
-    stage_.steps.push_back({.inputs = {unplaced(storage, from)},
-                            .outputs = {unplaced(storage, member.offset_of(row))},
-                            .scratch = unplaced(storage, 0),
-                            .bytes = bytes});
+    if (with_steps_)
+      stage_.steps.push_back(
+          {.inputs = {from}, .outputs = {to}, .scratch = unplaced(to.index, 0), .bytes = bytes});
+  }
+
+  // Moves the rows that a line buffer still needs to its own start, or to that of its parking.
+  void move_rows(Member& member, bool to_parking) {
+    const auto place = [&](int64_t row) {
+      return unplaced(member.is_parked ? member.task->parking : member.task->outputs[0].storage,
+                      member.offset_of(row));
+    };
+    const int64_t row = oldest_needed(member);
+    const Address from = place(row);
+    member.first_held = row;
+    member.is_parked = to_parking;
+    copy(from, place(row), (member.done - row) * member.row_bytes());
+    if (to_parking && row < member.done)
+      member.parked_capacity = std::max(member.parked_capacity, member.offset_of(member.done));
+  }
+
+  void park(Member& member) {
+    if (member.is_line_buffer && !member.is_parked) move_rows(member, true);
   }
 
   void call(Member& member) {
     const Task& task = *member.task;
     const RowRange rows = member.next();
-    if (member.is_line_buffer) slide(member);
+    for (const std::optional<size_t>& source : member.sources) {
+      if (source && members_[*source].is_parked) move_rows(members_[*source], false);
+    }
+    if (member.is_line_buffer) move_rows(member, false);
     const RowRange written = task.access.outputs[0].rows_for(rows);
     member.capacity = std::max(member.capacity, member.offset_of(written.end));
     if (!member.is_line_buffer && (!task.access.accumulates || rows.end == task.access.rows)) {
@@ -251,12 +312,14 @@ class Streamer {
     const int output = member.task->outputs[0].storage;
     if (member.is_line_buffer)
       add(output, member.capacity, member.outlasts_round, lives_[output].last);
+    if (member.parked_capacity > 0) add(member.task->parking, member.parked_capacity, true, index);
   }
 
   const TaskList& list_;
   const std::vector<Lifetime>& lives_;
   StageSpan span_;
   bool with_steps_;
+  bool in_lockstep_;
   std::vector<Member> members_;
   Stage stage_;
   std::map<std::pair<int, int>, size_t> overlap_index_;  // by input and output
@@ -287,6 +350,12 @@ bool can_extend(const TaskList& list, const StageSpan& span) {
     }
   }
   return true;
+}
+
+bool runs_in_lockstep(const TaskList& list, const StageSpan& span) {
+  const auto [shortest, tallest] = heights_of(list, span);
+  // Windows without padding shorten a tensor a little, and strides by half or more.
+  return 3 * span.chunk * shortest > 2 * tallest;
 }
 
 Stage build_stage(const TaskList& list, const std::vector<Lifetime>& lives, const StageSpan& span,

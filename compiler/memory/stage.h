@@ -4,19 +4,17 @@
 // each tensor made and used up inside it then lives in a line buffer that holds only the rows still
 // needed. When a line buffer's oldest rows are done with, the rest slide to its start. That copy
 // costs a few percent, and in return every kernel sees plain contiguous rows.
+//
+// If a chunk is about a row of each task or more, the chain runs in lockstep: each task has one
+// call a round, of just the rows that its readers need. Such a stage may also park the rows that
+// outlast a round in a smaller buffer. That is two copies for one, but the line buffers then share
+// their bytes, so calls of several rows need no more of them than calls of one.
 
 #include <vector>
 
 #include "compiler/memory/tasks.h"
 
 namespace thimble {
-
-// The tasks [begin, end); its tallest tensor advances `chunk` rows at a time.
-struct StageSpan {
-  int begin = 0;
-  int end = 0;
-  int64_t chunk = 1;
-};
 
 // A line buffer or scratch. The stage goes through its tasks in rounds, and this is in use from
 // task `first` to task `last` of each.
@@ -37,6 +35,8 @@ struct Stage {
 
 // Whether the last task of the span can stream with those before it.
 bool can_extend(const TaskList& list, const StageSpan& span);
+
+bool runs_in_lockstep(const TaskList& list, const StageSpan& span);
 
 // Each task of the span must be able to extend it.
 Stage build_stage(const TaskList& list, const std::vector<Lifetime>& lives, const StageSpan& span,

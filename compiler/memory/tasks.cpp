@@ -67,8 +67,11 @@ class TaskLister {
     list_.tasks.push_back({.access = {.outputs = {rows}, .rows = rows.rows},
                            .is_feed = true,
                            .outputs = {*places_[port.tensor]},
-                           .scratch = add_storage({}).storage});
+                           .scratch = add_storage({}).storage,
+                           .parking = add_parking(port.tensor)});
   }
+
+  int add_parking(TensorId id) { return add_storage({"rows kept of " + graph_[id].name}).storage; }
 
   void place_inputs_and_states() {
     for (const Port& port : graph_.inputs) {
@@ -170,20 +173,23 @@ class TaskLister {
     }
   }
 
+  // Only if it is made in the block of `beside`: what enters a block may be read outside it too.
+  void aim_within_block(TensorId id, TensorId beside, Place place) {
+    const std::optional<TensorId> source = unplaced_source(id);
+    if (source && blocks_.of_tensor(*source) == blocks_.of_tensor(beside)) places_[*source] = place;
+  }
+
   // Backwards, so that a join that is part of another already has its place. The results of both
   // sides of a branch are joined too, on the same bytes.
   void aim_at_joins() {
     for (size_t index = graph_.nodes.size(); index-- > 0;) {
       const Node& node = graph_.nodes[index];
-      for (size_t side = 0; side < 2 && node.as<control::Merge>(); ++side) {
-        const auto source = unplaced_source(node.inputs[side]);
-        if (source && blocks_.of_tensor(*source) == blocks_.of_tensor(node.inputs[2 + side]))
-          places_[*source] = place(node.output());
-      }
+      for (size_t side = 0; side < 2 && node.as<control::Merge>(); ++side)
+        aim_within_block(node.inputs[side], node.inputs[2 + side], place(node.output()));
       if (!std::holds_alternative<Join>(problem_.nodes[index])) continue;
       Place part = place(node.output());
       for (const TensorId input : node.inputs) {
-        if (const auto source = unplaced_source(input)) places_[*source] = part;
+        aim_within_block(input, node.output(), part);
         part.offset += size(input);
       }
     }
@@ -214,6 +220,7 @@ class TaskLister {
       for (const RowOperand& input : access->inputs) task.inputs.push_back(place(input.tensor));
       for (const RowOperand& output : access->outputs) task.outputs.push_back(place(output.tensor));
       task.scratch = add_storage({"scratch of " + node.name, access->scratch_bytes}).storage;
+      task.parking = add_parking(node.output());
       list_.tasks.push_back(std::move(task));
     } else {
       Place part = place(node.output());

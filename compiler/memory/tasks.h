@@ -33,6 +33,7 @@ struct Task {
   std::vector<Place> inputs;
   std::vector<Place> outputs;
   int scratch = 0;  // a storage, perhaps empty
+  int parking = 0;  // an empty one, for a stage that parks the rows of its output
   std::optional<Flow> flow;
   double runs = 1;  // in one run of the model, by the loops around it
 };

@@ -7,7 +7,7 @@
 #include "compiler/memory/planner.h"
 #include "compiler/ops/conv2d.h"
 #include "compiler/ops/support/builder.h"
-#include "tests/support/random.h"
+#include "tests/support/layers.h"
 
 namespace thimble::testing {
 namespace {
@@ -59,6 +59,17 @@ TEST(Fit, ScratchGivesWayToALimit) {
   EXPECT_LT(least, apart);
   EXPECT_EQ(fit_kernels(graph, target, {}, {.arena_limit = least}).plan.arena_bytes, least);
   EXPECT_THROW(fit_kernels(graph, target, {}, {.arena_limit = least - 1}), UserError);
+}
+
+TEST(Fit, SpareScratchDoesNotLengthenSteps) {
+  Random random(1);
+  const Shape image{1, 16, 16, 16};
+  const Graph graph =
+      conv_layer(random, {image, 16, same_window(image, 3, 1), 16, {.min = 0}}).graph;
+  const Target target = find_target("cortex-m4");
+  ASSERT_EQ(fit_kernels(graph, target, {}, {}).choices[0]->kernel.rows, RowMode::Whole);
+  EXPECT_LE(fit_kernels(graph, target, {}, {.step_cycles = 20'000}).plan.longest_step_cycles,
+            20'000);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "compiler/ir/control.h"
 #include "compiler/memory/planner.h"
 #include "compiler/ops/compose/control.h"
+#include "compiler/ops/concat.h"
 #include "compiler/ops/strided_copy.h"
 
 namespace thimble::testing {
@@ -28,6 +29,7 @@ class BlockSketch {
     for (int index = 0; const Node& node : graph_.nodes) {
       const auto whole = [&](TensorId id) { return RowOperand{id, 1, graph_[id].type.bytes()}; };
       problem.nodes.push_back(node.as<control::Enter>() ? NodeAccess(View{})
+                              : node.as<Concat>()       ? NodeAccess(Join{})
                               : control::is_marker(node)
                                   ? NodeAccess(Control{})
                                   : Access{.node = index,
@@ -82,6 +84,15 @@ TEST(Blocks, BranchesShareTheArena) {
       std::ranges::count_if(plan.steps, [](const Step& step) { return !step.node && !step.flow; }),
       0)
       << "each side writes the result in place";
+}
+
+TEST(Blocks, WhatOneSideJoinsIsStillThereForTheOther) {
+  BlockSketch s;
+  const TensorId x = s.layer(s.input(16), 8);
+  const Plan plan = s.plan(compose::branch(s.b, s.layer(x, 1), [&](bool side) {
+    return Tensors{side ? s.b.add(Concat{}, {x, s.layer(x, 8)}) : s.layer(x, 16)};
+  }));
+  EXPECT_EQ(std::ranges::count(plan.steps, 8, &Step::bytes), 1) << "x is copied into the join";
 }
 
 TEST(Blocks, ALoopsStepsExistOnceAndItsValueIsNotCopied) {

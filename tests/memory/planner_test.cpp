@@ -87,6 +87,46 @@ TEST(Planner, MoreRoomBuysAFasterPlan) {
   EXPECT_EQ(sketch.plan({.arena_limit = 100'000}).extra_cycles, 0);
 }
 
+// Six windows of three rows, and a global pool.
+Sketch deep_chain(int64_t scratch_bytes = 0) {
+  Sketch sketch;
+  TensorId x = sketch.input(32, 4);
+  for (int layer = 0; layer < 6; ++layer) x = sketch.window(x, kThreeRows, 100, scratch_bytes);
+  sketch.output(sketch.reduce(x, 4));
+  return sketch;
+}
+
+TEST(Planner, InLockstepALineBufferHoldsAChunkAndTheRowsAroundIt) {
+  const Plan plan = deep_chain().plan({.arena_limit = 3000});
+  ASSERT_EQ(plan.stages.size(), 1);
+  const int64_t chunk = plan.stages[0].chunk;
+  EXPECT_GT(chunk, 1);
+  for (const Allocation& each : plan.allocations) EXPECT_LE(each.bytes, (chunk + 2) * 100);
+}
+
+TEST(Planner, ParkedRowsLetLineBuffersShareTheirBytes) {
+  Sketch sketch;
+  TensorId x = sketch.input(32, 4);
+  for (int layer = 0; layer < 8; ++layer) x = sketch.window(x, {2, 1, 0}, 100);
+  sketch.output(sketch.reduce(x, 4));
+  // Seven buffers of two rows would take 1,400 bytes. Parked, each keeps one, and two are whole.
+  EXPECT_LE(sketch.plan({.smallest_arena = true}).arena_bytes, 7 * 100 + 2 * 200 + 200);
+}
+
+TEST(Planner, OtherScratchKeepsTheStagesOrEveryPlace) {
+  const Plan model = deep_chain().plan({.smallest_arena = true});
+  const Sketch roomier = deep_chain(64);
+  const Plan alike = plan_alike(roomier.problem(), model).value();
+  check_plan(roomier.problem(), alike);
+  EXPECT_EQ(alike.stages, model.stages);
+
+  const Plan around = plan_around(roomier.problem(), model);
+  check_plan(roomier.problem(), around);
+  EXPECT_LE(around.arena_bytes, round_up(model.arena_bytes, kScratchAlignment) + 64);
+  for (size_t step = 0; step < model.steps.size(); ++step)
+    EXPECT_EQ(around.steps.at(step).outputs, model.steps[step].outputs);
+}
+
 TEST(Planner, ARefusalNamesTheLayerAndALimitThatWorks) {
   Sketch sketch;
   const TensorId wide = sketch.window(sketch.window(sketch.input(8, 8), {}, 16), {}, 500);

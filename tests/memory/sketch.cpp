@@ -104,6 +104,7 @@ TensorId Sketch::join(const std::vector<TensorId>& parts) {
 
 Plan Sketch::plan(const MemoryOptions& options) const {
   Plan plan = plan_memory(problem(options));
+  check_limit(problem(options), plan);
   check_plan(problem(options), plan);
   return plan;
 }

@@ -255,6 +255,8 @@ void check_kernels(std::string_view target, const std::vector<TestLayer>& layers
       layer.scratch_budget = spare;
       layer.scratch_is_spare = true;
     }
+    if (index % 3 == 2)
+      layer.call_rows = std::min<int64_t>(1 + index / 3 % 4, row_count(layer.output().shape));
     const std::string label = fmt::format("case {}: {}", index, describe(layer));
     std::string refusals;
     bool accepted = false;
@@ -266,7 +268,8 @@ void check_kernels(std::string_view target, const std::vector<TestLayer>& layers
                                               core,
                                               layer.scratch_budget,
                                               {},
-                                              layer.scratch_is_spare});
+                                              layer.scratch_is_spare,
+                                              layer.call_rows});
         // Over the cases, every candidate has its turn.
         if (const auto* several = std::get_if<std::vector<Kernel>>(&lowering))
           lowering = Kernel(several->at(several->size() - 1 - turn % several->size()));

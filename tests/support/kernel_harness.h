@@ -27,7 +27,7 @@ struct HarnessOptions {
 // Under QEMU every access is checked too, and the first that leaves the call's own buffers or
 // passes the end of a table, be it a read of one byte, raises a UserError that names it. Float
 // outputs may differ by 1e-4, relative or absolute. A kernel that takes a table runs every other
-// int8 conv2d or linear once more, with one.
+// int8 conv2d or linear once more, with one. Every third layer is lowered as for streaming.
 void check_kernels(std::string_view target, const std::vector<TestLayer>& layers,
                    const HarnessOptions& options = {});
 

@@ -137,12 +137,15 @@ Lowering direct_convolution(const Layer& layer, const PlacedConvolution& conv, i
                   .output_stride = width == 1 ? conv.row_stride : conv.pixel_stride,
                   .runs = {width},
                   .total_pixels = conv.output_pixels()};
-  const bool joins_rows = width * shape.input_stride == row_step &&
-                          width * shape.output_stride == conv.row_stride &&
-                          (variant == kTiledGemm || width <= most_quad_pixels(layer));
+  // A streamed layer's output lies apart from its input, so its tiles need not end with a row.
+  const bool is_streamed = layer.call_rows > 0;
+  const bool joins_rows =
+      width * shape.input_stride == row_step && width * shape.output_stride == conv.row_stride &&
+      (variant == kTiledGemm || is_streamed || width <= most_quad_pixels(layer));
+  const int64_t call_pixels = joins_rows && is_streamed ? layer.call_rows * width : width;
   if (joins_rows) shape.runs = {conv.output_pixels(), width};
   if (joins_rows && conv.output_height > 1) shape.runs.push_back(2 * width);
-  const auto gemm = make_gemm(layer, shape, conv, variant, joins_rows);
+  const auto gemm = make_gemm(layer, shape, conv, variant, joins_rows && !is_streamed);
   if (!gemm) return no_gemm();
   PackedStream stream = conv.start_stream();
   gemm->pack(stream, 0, [&](int64_t channel, int64_t k) { return conv.filter(channel)[k]; });
@@ -162,8 +165,8 @@ Lowering direct_convolution(const Layer& layer, const PlacedConvolution& conv, i
       .in_place = conv.is_pointwise() && gemm->reads_first,
       .cycles = static_cast<double>(calls) * (gemm->routine.cycles(shape.runs[0]) + 20),
       // A call that ends in a small tile gets less done for each load.
-      .cycles_per_call = 30 + gemm->routine.cycles(width) -
-                         gemm->routine.cycles(shape.runs[0]) * static_cast<double>(width) /
+      .cycles_per_call = 30 + gemm->routine.cycles(call_pixels) -
+                         gemm->routine.cycles(shape.runs[0]) * static_cast<double>(call_pixels) /
                              static_cast<double>(shape.runs[0]),
       .stalls = stream_stalls(layer.target, stream, calls * ceil_div(shape.runs[0], tile)),
   };

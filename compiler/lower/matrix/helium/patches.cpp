@@ -382,7 +382,8 @@ std::optional<PatchPlan> best_patch_plan(const Layer& layer, const PlacedConvolu
   const int64_t most_rows = std::max(
       {most_pass_rows(layer, conv), int64_t{2}, ceil_div(least_pixels, conv.output_width)});
   for (const PatchTile& tile : patch_tiles(conv)) {
-    if (tile.rows() > most_rows) continue;
+    if (layer.call_rows > 0 ? layer.call_rows % tile.rows() != 0 : tile.rows() > most_rows)
+      continue;
     if (tile.pixels() * conv.window.taps() * byte_size(conv.dtype) > 16 * kMostPatchProducts)
       continue;
     const int64_t reach =
@@ -440,10 +441,14 @@ Lowering patch_convolution(const Layer& layer, const PlacedConvolution& conv, in
                              : PatchWriter(layer.target, conv, *finish, groups, low).pass();
   const auto most_low_rows =
       std::min(static_cast<int64_t>(tall.cycles / rest.cycles) * rest.rows, tall.rows - 1);
-  const int64_t left = conv.output_height % tall.rows;
-  const int64_t whole = conv.output_height / tall.rows + (left > most_low_rows ? 1 : 0);
-  const int64_t low_passes = left > most_low_rows ? 0 : ceil_div(left, rest.rows);
-  const double glue = glue_cycles(layer.target, 30);
+  const auto call_cycles = [&](int64_t height) {
+    const int64_t left = height % tall.rows;
+    const int64_t whole = height / tall.rows + (left > most_low_rows ? 1 : 0);
+    const int64_t low_passes = left > most_low_rows ? 0 : ceil_div(left, rest.rows);
+    return whole * tall.cycles + low_passes * rest.cycles + glue_cycles(layer.target, 30);
+  };
+  const double cycles = call_cycles(conv.output_height);
+  const int64_t call_rows = std::max<int64_t>(layer.call_rows, 1);
   return Kernel{
       .header = "helium/patches.h",
       .params_type = "helium::PatchConv",
@@ -462,8 +467,8 @@ Lowering patch_convolution(const Layer& layer, const PlacedConvolution& conv, in
                  {"output_row_bytes", conv.row_stride}},
       .scratch_bytes = std::max(plan->scratch_bytes, low.scratch_bytes),
       .rows_per_pass = tall.rows,
-      .cycles = whole * tall.cycles + low_passes * rest.cycles + glue,
-      .cycles_per_call = glue + rest.cycles - tall.cycles / tall.rows,
+      .cycles = cycles,
+      .cycles_per_call = call_cycles(call_rows) - cycles * call_rows / conv.output_height,
   };
 }
 
