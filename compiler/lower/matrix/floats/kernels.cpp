@@ -46,6 +46,7 @@ std::optional<Kernel> float_conv_kernel(const Layer& layer, const ConvShape& con
   const bool padded = conv.window.y.padded() || conv.window.x.padded();
   const double pointing =
       machine::glue_cycles(layer.target, 16 + 20 * conv.window.y.size + 13 * taps);
+  const int64_t runs = groups * conv.output_pixels() / run;
   return Kernel{
       .header = "scalar/float_tiles.h",
       .function = "scalar::float_conv",
@@ -66,8 +67,7 @@ std::optional<Kernel> float_conv_kernel(const Layer& layer, const ConvShape& con
       .per_image = conv.per_image,
       .rows_per_pass = product->tile_pixels / std::gcd(conv.output_width, product->tile_pixels),
       .cycles = conv.output_pixels() * pointing +
-                groups * conv.output_pixels() / run *
-                    product_cycles(*product, run, machine::glue_cycles(layer.target, 25))};
+                runs * product_cycles(*product, run, machine::glue_cycles(layer.target, 25))};
 }
 
 Lowering by_float_phases(const Layer& layer, const ConvShape& conv, ProductMaker make) {
