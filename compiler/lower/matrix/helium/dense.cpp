@@ -94,11 +94,15 @@ bool can_slide(const Layer& layer, const PlacedConvolution& conv, const Sweep& s
 // Wraps a staged kernel whose copies have these pieces, so that its strip slides.
 void slide_strip(Kernel& kernel, const Layer& layer, const PlacedConvolution& conv, Pieces pieces) {
   const WindowAxis& y = conv.window.y;
-  constexpr int64_t kFewestSlides = 3;
+  // Three slides bring three quarters of the gain, so more are not for a layer that is short of
+  // RAM.
+  constexpr int64_t kFewestSlides = 3, kMostSlides = 15;
   const int64_t slide_bytes = y.stride * pieces.bytes;
-  const int64_t room = layer.scratch_budget * 5 / 4 - *kernel.scratch_bytes;
+  const int64_t room = layer.scratch_budget < kUsualScratchBudget
+                           ? 0
+                           : layer.scratch_budget * 5 / 4 - *kernel.scratch_bytes;
   const int64_t slides =
-      std::min(std::max(room / slide_bytes, kFewestSlides), conv.output_height - 1);
+      std::min(std::clamp(room / slide_bytes, kFewestSlides, kMostSlides), conv.output_height - 1);
   if (slides == 0 || layer.scratch_budget == 0) return;
   kernel.params_type = "helium::SlidingConv";
   kernel.params = {{"staged", std::move(kernel.params)}, {"most_slides", slides}};
