@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "compiler/ops/cumulative_sum.h"
 #include "tests/selection/cases.h"
 #include "tests/support/kernel_harness.h"
 
@@ -28,6 +29,22 @@ TEST(SelectionKernels, CortexM4) {
 
 TEST(SelectionKernels, CortexM55WithClang) {
   check_kernels("cortex-m55", selection_layers(4, 5), {.simulator = {.compiler = "clang"}});
+}
+
+TEST(SelectionKernels, RunningSumsOfEveryInstructionSet) {
+  Random random(5);
+  std::vector<TestLayer> layers = cumulative_sum_layers(random, 30);
+  // Several chunks along a line, and across.
+  for (int i = 0; i < 16; ++i) {
+    CumulativeSum op;
+    op.axis = 1;
+    op.exclusive = (i & 1) != 0;
+    op.reverse = (i & 2) != 0;
+    const Shape shape = (i & 4) != 0 ? Shape{2, 301} : Shape{2, 7, 141};
+    layers.push_back(make_layer(
+        make_op(op), {{random.activations(shape, (i & 8) != 0 ? DType::Int16 : DType::Int8)}}));
+  }
+  for (const char* target : {"cortex-m0plus", "cortex-m55"}) check_kernels(target, layers);
 }
 
 }  // namespace

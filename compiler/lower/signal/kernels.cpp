@@ -5,20 +5,16 @@ namespace thimble {
 
 KernelList signal_kernels() {
   using enum InstructionSet;
-  return {
+  KernelList list = {
       {"scalar.angle", {"angle"}, Portable, "int8, int16 or float", lower_angle, true},
-      {"scalar.cumulative_sum",
-       {"cumulative_sum"},
-       Portable,
-       "any axis; int8, int16, int32 or float",
-       lower_cumulative_sum,
-       true},
       {"scalar.signal",
        {"signal"},
        Portable,
        "each step of TFLite Micro's audio front end",
        lower_signal},
   };
+  std::ranges::move(cumulative_sum_kernels(), std::back_inserter(list));
+  return list;
 }
 
 }  // namespace thimble

@@ -7,7 +7,7 @@
 namespace thimble {
 
 Lowering lower_angle(const Layer& layer);
-Lowering lower_cumulative_sum(const Layer& layer);
+KernelList cumulative_sum_kernels();
 Lowering lower_signal(const Layer& layer);
 
 }  // namespace thimble
