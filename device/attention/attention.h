@@ -12,8 +12,6 @@ struct Strides {
   int32_t batch;
   int32_t head;
   int32_t position;
-
-  int32_t to_head(int32_t in_batch, int32_t index) const { return in_batch * batch + index * head; }
 };
 
 template <typename Steps>
@@ -97,7 +95,7 @@ template <int kLines, typename Keys, typename Steps>
 inline void attend(const Attention<Steps>& p, const void* queries, const void* keys,
                    const void* values, const void* mask, void* output, void* scratch, Rows rows) {
   const auto at = [](const void* base, const Strides& strides, int32_t batch, int32_t head) {
-    return static_cast<const uint8_t*>(base) + strides.to_head(batch, head);
+    return static_cast<const uint8_t*>(base) + batch * strides.batch + head * strides.head;
   };
   Keys allowed = {};
   Work work;
@@ -111,7 +109,8 @@ inline void attend(const Attention<Steps>& p, const void* queries, const void* k
       const uint8_t* line_mask =
           Keys::kIsMask ? at(mask, p.mask, batch, head * p.group) + rows.begin * p.mask.position
                         : nullptr;
-      uint8_t* result = static_cast<uint8_t*>(output) + p.output.to_head(batch, head * p.group);
+      uint8_t* result =
+          static_cast<uint8_t*>(output) + batch * p.output.batch + head * p.group * p.output.head;
       int32_t member = 0;
       for (int32_t left = (rows.end - rows.begin) * p.group; left > 0;) {
         for (int i = 0; i < kLines; ++i) {

@@ -1,7 +1,5 @@
 #include "compiler/lower/arithmetic/lanes/core_writer.h"
 
-#include <bit>
-
 namespace thimble::lanes {
 
 void CoreWriter::enter() {
@@ -126,9 +124,7 @@ Reg CoreWriter::compute(const Step& step) {
       if (!y.is_constant() || std::abs(int64_t{y.value}) >= 4096) return by(add(to, r, flexible(y)));
       return by((y.value < 0 ? sub : add)(to, r, std::abs(y.value)));
     case Subtract: return by(sub(to, r, core(y)));
-    case Multiply:
-      if (!y.is_constant() || !std::has_single_bit<uint32_t>(y.value)) return by(mul(to, r, core(y)));
-      return by(lsl(to, r, std::countr_zero<uint32_t>(y.value)));
+    case Multiply: return by(mul(to, r, core(y)));
     case MultiplyLow: return by(smulbb(to, r, core(y)));
     case MultiplyHigh: {
       const Reg low = code_.fresh();
