@@ -54,12 +54,15 @@ inline void attend_in_blocks(const InBlocks<Attend>& p, const void* queries, con
   head.scratch = scratch;
   head.scaling = p.scaling;
   for (int32_t batch = 0; batch < p.batches; ++batch) {
+    const auto offset = [batch](const Strides& strides, int32_t index) {
+      return batch * strides.batch + index * strides.head;
+    };
     for (int32_t shared = 0, own = 0; shared < p.key_heads; ++shared) {
-      head.keys = static_cast<const uint8_t*>(keys) + p.key.to_head(batch, shared);
-      head.values = static_cast<const uint8_t*>(values) + p.value.to_head(batch, shared);
+      head.keys = static_cast<const uint8_t*>(keys) + offset(p.key, shared);
+      head.values = static_cast<const uint8_t*>(values) + offset(p.value, shared);
       for (int32_t member = 0; member < p.group; ++member, ++own) {
-        head.queries = static_cast<const uint8_t*>(queries) + p.query.to_head(batch, own);
-        head.output = static_cast<uint8_t*>(output) + p.output.to_head(batch, own);
+        head.queries = static_cast<const uint8_t*>(queries) + offset(p.query, own);
+        head.output = static_cast<uint8_t*>(output) + offset(p.output, own);
         head.lines = rows.end - rows.begin;
         p.attend(&head);
       }

@@ -215,6 +215,7 @@ class AttentionLowering {
       return heads * (blocks->cycles(lines) + glue_cycles(layer_.target, 25)) +
              glue_cycles(layer_.target, 50);
     };
+    const double each_query = (call(queries) - call(0)) / static_cast<double>(queries);
     return Kernel{.header = blocks->header,
                   .function = "attention::attend_in_blocks",
                   .params_type = fmt::format("attention::InBlocks<{}>", blocks->type),
@@ -240,8 +241,8 @@ class AttentionLowering {
                   .scratch_bytes = blocks->scratch_bytes,
                   .rows = row_mode(),
                   .cycles = call(queries),
-                  // At worst, a call has one query for a whole block.
-                  .cycles_per_call = call(1) - call(queries) / queries};
+                  // A call's last block repeats, on average, half of the queries that it could.
+                  .cycles_per_call = call(0) + (call(1) - call(0) - each_query) / 2};
   }
 
   Kernel kernel(const Steps& steps) const {

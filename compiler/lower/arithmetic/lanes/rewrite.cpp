@@ -1,5 +1,7 @@
 #include "compiler/lower/arithmetic/lanes/rewrite.h"
 
+#include <bit>
+
 namespace thimble::lanes {
 namespace {
 
@@ -268,6 +270,10 @@ Bounds bounds_of(Operation operation, Bounds x, Bounds y, Bounds z) {
 std::optional<Lane> rewritten(Lanes& code, InstructionSet set, Operation operation, Lane x, Lane y,
                               Lane z) {
   if (const std::optional<Lane> simpler = simplified(code, operation, x, y, z)) return simpler;
+  // Helium has a unit for each of the two, so there the body's choice stands.
+  const auto factor = static_cast<uint32_t>(y.is_constant() ? y.value : 0);
+  if (set != InstructionSet::Helium && operation == Multiply && std::has_single_bit(factor))
+    return code(ShiftLeft, x, std::countr_zero(factor));
   return set == InstructionSet::Helium ? for_helium(code, operation, x, y, z)
          : set == InstructionSet::Dsp  ? for_dsp(code, operation, x, y)
                                        : for_armv6m(code, operation, x, y, z);
