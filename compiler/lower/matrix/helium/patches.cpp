@@ -124,6 +124,7 @@ struct PatchPass {
   Fields fields;
   int64_t rows;
   double cycles;
+  double first_cycles;  // that the first of a call takes more
 };
 
 class PatchWriter {
@@ -167,11 +168,11 @@ class PatchWriter {
 
   PatchPass pass() {
     const Routine routine = write();
-    const double offsets = (routine.cycles(1) - routine.cycles(0)) * plan_.strips / plan_.tiles;
     return {{{"routine", routine}, {"strips", strips()}, {"rows", plan_.tile.rows()}},
             plan_.tile.rows(),
-            plan_.strips * (routine.cycles(0) + glue_cycles(code_.target(), 26)) + offsets +
-                glue_cycles(code_.target(), 22)};
+            plan_.strips * (routine.cycles(0) + glue_cycles(code_.target(), 26)) +
+                glue_cycles(code_.target(), 22),
+            routine.cycles(1) - routine.cycles(0)};
   }
 
  private:
@@ -445,7 +446,8 @@ Lowering patch_convolution(const Layer& layer, const PlacedConvolution& conv, in
     const int64_t left = height % tall.rows;
     const int64_t whole = height / tall.rows + (left > most_low_rows ? 1 : 0);
     const int64_t low_passes = left > most_low_rows ? 0 : ceil_div(left, rest.rows);
-    return whole * tall.cycles + low_passes * rest.cycles + glue_cycles(layer.target, 30);
+    return whole * tall.cycles + low_passes * rest.cycles + (whole > 0 ? tall : rest).first_cycles +
+           glue_cycles(layer.target, 30);
   };
   const double cycles = call_cycles(conv.output_height);
   const int64_t call_rows = std::max<int64_t>(layer.call_rows, 1);
