@@ -148,8 +148,10 @@ class DspBlocks {
       }
     };
     const int64_t all = matrix.depth / 4 * 2 + std::min<int64_t>(matrix.depth % 4, 2);
-    const int64_t each =
-        code_.steps_per_pass(all - 1, blocks_ * matrix.tiles(), 5, [&] { steps(1, false); });
+    // The chip's cache must also hold the first step, and the end of a tile.
+    const Unrolling limits{.other_bytes = 256};
+    const int64_t each = code_.steps_per_pass(
+        all - 1, blocks_ * matrix.tiles(), 5, [&] { steps(1, false); }, limits);
     const int64_t passes = all - 1 > each ? (all - 1) / each : 0;
     const int64_t moved = passes == 0 ? 0 : 8 * all;
     const auto pass = [&](int64_t count, bool starts) {

@@ -205,7 +205,7 @@ class RecurrentLowering : RecurrentLayer {
     }
     const RowSums sums = plan_row_sums(products(from, codes), layer.target, set_);
     cycles_ += runs_ * sums.routine.cycles();
-    const Fields plain{{"weights", sums.weights}, {"sum_rows", sums.routine}};
+    Fields plain{{"weights", sums.weights}, {"sum_rows", sums.routine}};
     if (has_written_cell()) return plain;
     const SumScaling scaling = scaling_of(from);
     const Routine rescale = rescaling(scaling, rows);

@@ -145,8 +145,10 @@ void write_dsp_groups(Code& code, const RowProducts& p, int64_t groups, int64_t 
                       const std::function<void(Reg)>& finish) {
   const int64_t chunks = ceil_div(p.depth, 4);
   const Mem sums = code.slot(), sums_end = code.slot(), vector_end = code.slot();
-  const int64_t each =
-      code.steps_per_pass(chunks - 1, p.runs * groups, 5, [&] { multiply(1, false); });
+  // The chip's cache must also hold the first chunk, and the end of a group.
+  const auto chunk = [&] { multiply(1, false); };
+  const Unrolling limits{.other_bytes = 2 * code.bytes_of(chunk) + 64};
+  const int64_t each = code.steps_per_pass(chunks - 1, p.runs * groups, 5, chunk, limits);
   const int64_t passes = chunks - 1 > each ? (chunks - 1) / each : 0;
   const auto pass = [&](int64_t count, bool starts) {
     multiply(count, starts);

@@ -228,8 +228,9 @@ class StyleSearch {
   bool improves(const Style& style) { return keeps(style, write(draft_, style)); }
 
   bool keeps(const Style& style, std::optional<Routine> routine) {
-    if (!routine || (style.copies > 1 && routine->bytes > 2 * draft_.core->loop_bytes))
-      return false;
+    const int64_t most_bytes =
+        std::min<int64_t>(2 * draft_.core->loop_bytes, draft_.cached_bytes());
+    if (!routine || (style.copies > 1 && routine->bytes > most_bytes)) return false;
     const double price = calls_ * routine->cycles(count_) + draft_.byte_price() * routine->bytes;
     if (price >= least_) return false;
     std::tie(best_, least_, routine_) = std::tuple(style, price, std::move(routine));
