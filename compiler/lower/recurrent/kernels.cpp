@@ -296,6 +296,18 @@ class RecurrentLowering : RecurrentLayer {
   double cycles_ = 0;
 };
 
+Lowering lower_integer_recurrent(const Layer& layer, InstructionSet set) {
+  // Where the weights drive the code out of a cache that they share, each step reads it again.
+  Target target = layer.target;
+  const machine::Flash& flash = target.chip.flash;
+  const recurrent::Sizes n = RecurrentLayer(layer).n;
+  const auto runs = static_cast<double>(n.steps * n.batch);
+  const double weights = static_cast<double>(layer.graph.macs(layer.node)) / runs;
+  if (!flash.data)
+    target.thrift.surcharge += (runs - 1) * flash.evicted(weights) * flash.reading(1);
+  return RecurrentLowering({layer.graph, layer.node, target}, set).lower();
+}
+
 // A sigmoid or a tanh, and its share of the cell.
 constexpr machine::Operations kFloatGate{
     .plain = 14, .loads = 6, .stores = 1, .branches = 3, .floats = 30, .float_divides = 1};
@@ -345,7 +357,7 @@ KernelList recurrent_kernels() {
     return layer.output().is_float()
                ? lower_float_recurrent(
                      layer, set == Helium ? floats::helium_product : floats::compiled_product)
-               : RecurrentLowering(layer, set).lower();
+               : lower_integer_recurrent(layer, set);
   };
   const std::string any = "any shape; each operand int8 or int16";
   KernelList kernels{
