@@ -89,7 +89,7 @@ def verdict(thimble, case):
 
 
 @pytest.mark.parametrize(
-    ("expanded", "fewest_passing"), [(False, 742), pytest.param(True, 456, marks=pytest.mark.slow)]
+    ("expanded", "fewest_passing"), [(False, 742), pytest.param(True, 481, marks=pytest.mark.slow)]
 )
 def test_node_cases(thimble, expanded, fewest_passing):
     """An expanded case has the operator's definition, in simpler operators, in its place."""
