@@ -82,7 +82,8 @@ RandomModel build_model(const Recipe& recipe) {
         if (Random apart(seed * 5 + attempt);
             statements < kMostStatements && apart.chance(recipe.blocks))
           move = apart.pick<Move>({branch_on_turn, loop_around});
-        const TensorId y = move(workshop, x);
+        TensorId y = move(workshop, x);
+        if (b.type(y).rank() == 0) y = b.reshape(y, {1});  // the moves expect an axis
         statements += move == branch_on_turn || move == loop_around ? 1 : 0;
         if (b.type(y).elements() > 0 && b.type(y).elements() <= kMostElements) {
           reals.push_back(step.chance(0.03F) ? with_state(b, y) : y);

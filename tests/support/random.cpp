@@ -5,6 +5,7 @@
 namespace thimble::testing {
 
 int64_t Random::integer(int64_t lowest, int64_t highest) {
+  THIMBLE_ASSERT(lowest <= highest);
   return lowest + static_cast<int64_t>(engine_() % static_cast<uint64_t>(highest - lowest + 1));
 }
 
