@@ -20,6 +20,7 @@ inline constexpr machine::Operations
     kNormChannel     {   14,    7,    2,    0,    0,    0,    0,    2,    0,    0,    0},
     // An element of scalar::binary.
     kPlainPair       {    4,  1.5,    1,    0,    0,    0,    0,    1,    0,    0,    0},
+    kBareFloatPair   {    1,  2.5,    1,    0,    0,    0,    0,    1,    0,    1,    0},
     kFloatPair       {    5,  2.5,    1,    0,    0,    0,    0,    1,    0,  2.5,    0},
     kLinearSum       {   14,  3.5,    1,    2,    0,    0,    0,    1,    0,    0,    0},
     kScaledProduct   {   35,    6,    1,    0,    1,    0,    0,    2,    0,    0,    0},
@@ -33,14 +34,14 @@ inline constexpr machine::Operations
     kProbe           {    6,    1,    0,    0,    0,    0,    0,    1,    0,    0,    0},
     kFloatFunction   {    7,  3.5,    0,    0,    0,    0,    0,  1.5,    0,   14,    0},
     kRescaledCode    {   30,    8,    1,    0,    0,    1,    0,    2,    0,    0,    0},
-    kDequantized     {  1.5,  3.5,    1,    0,    0,    0,    0,  0.5,    0,    2,    0},
-    kQuantized       {   25,    7,    0,    0,    0,    0,    0,    1,    0,  2.5,    1},
+    kDequantized     {  2.5,  1.5,    1,    0,    0,    0,    0, 0.25,    0,    2,    0},
+    kQuantized       {   10,  1.5,    1,    0,    0,    0,    0,  1.5,    0,    3,    0},
     // Of a softmax of int8, of int16 and of floats, and what each line adds.
     kProbability8    {   36,    7,    1,    0,    1,    0,    0,  1.5,    0,    0,    0},
     kProbability16   {   55,   12,    0,    0,    5,    0,    0,    3,    0,    0,    0},
     kLogProbability8 {   50,   10,    2,    0,    0,  2.5,    0,  3.5,    0,    0,    0},
     kLogProbability16{   53,   13,    2,    0,    2,  2.5,    0,  3.5,    0,    0,    0},
-    kFloatProbability{   38,    9,    0,    0,    0,    0,    0,    7,    0,   62,    0},
+    kFloatProbability{   14,    7,    2,    0,    0,    0,    0,    4,    0,   29,    0},
     kLine8           {   39,   12,    0,    0,   13,    0,    0,    4,  0.5,    0,    0},
     kLine16          {   32,   13,    0,    0,    0,    0,    0,    4,  0.5,    0,    0},
     // Of a norm, and what each position and each group add.

@@ -175,6 +175,9 @@ inline constexpr Form<TypeIn, QOut, EvenInOut, ImmIn>
 inline constexpr Form<QInOut, In, In>
     vmov_even{{"vmov", Work::VectorInteger, kHelium, 0, 0, "{0}[2], {0}[0], {1}, {2}"}},
     vmov_odd{{"vmov", Work::VectorInteger, kHelium, 0, 0, "{0}[3], {0}[1], {1}, {2}"}};
+inline constexpr Form<Out, QIn> vmov_word0{{"vmov.32", Work::LaneMove, kHelium, 0, 0, "{0}, {1}[0]"}},
+    vmov_word2{{"vmov.32", Work::LaneMove, kHelium, 0, 0, "{0}, {1}[2]"}};
+inline constexpr Form<TypeIn, QOut, QIn> vrev64{{"vrev64", Work::VectorInteger, kHelium, kUntyped}};
 inline constexpr Form<TypeIn, EvenOut, QIn> vaddv{{"vaddv", Work::VectorToScalar, kHelium}};
 inline constexpr Form<TypeIn, EvenSum, QIn> vaddva{{"vaddva", Work::VectorToScalar, kHelium}};
 inline constexpr Form<TypeIn, InOut, QIn> vmaxv{{"vmaxv", Work::VectorShift, kHelium}},
@@ -189,7 +192,15 @@ inline constexpr Form<TypeIn, Takes<Condition>, QIn, QAny>
     vcmp{{"vcmp", Work::VectorMultiply, kHelium, kSetsPredicate}};
 // Of f32 lanes.
 inline constexpr Form<TypeIn, QInOut, QIn, QAny>
-    vfma{{"vfma", Work::VectorMultiply, kHelium | kFloat}};
+    vfma{{"vfma", Work::VectorMultiply, kHelium | kFloat}},
+    vfmas{{"vfmas", Work::VectorMultiply, kHelium | kFloat}};
+inline constexpr Form<TypeIn, QOut, QIn, QAny>
+    vadd_float{{"vadd", Work::VectorMultiply, kHelium | kFloat}},
+    vsub_float{{"vsub", Work::VectorMultiply, kHelium | kFloat}},
+    vminnm{{"vminnm", Work::VectorMultiply, kHelium | kFloat}},
+    vmaxnm{{"vmaxnm", Work::VectorMultiply, kHelium | kFloat}};
+inline constexpr Form<QOut, QIn> vcvt_to_float{{"vcvt.f32.s32", Work::VectorMultiply, kHelium | kFloat}},
+    vcvta{{"vcvta.s32.f32", Work::VectorMultiply, kHelium | kFloat}};
 inline constexpr Form<TypeIn, In> vctp{{"vctp", Work::Alu, kHelium, kSetsPredicate | kUntyped}};
 inline constexpr Form<In> vmsr_p0{{"vmsr", Work::Alu, kHelium, kSetsPredicate, 0, "p0, {0}"}};
 inline constexpr Form<EvenInOut, OddInOut, ImmIn, In> sqrshrl{{"sqrshrl", Work::Alu, kHelium}};

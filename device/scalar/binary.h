@@ -100,6 +100,12 @@ struct Plain {
   }
 };
 
+// On floats with no clamp and an alpha of 1, which would take longer than the arithmetic.
+template <Arithmetic kKind>
+struct Bare {
+  float operator()(float a, float b) const { return Plain<kKind, float>{1, 0, 0}.unclamped(a, b); }
+};
+
 template <typename Combine>
 struct Binary {
   Walk walk;

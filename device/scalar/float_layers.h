@@ -45,8 +45,9 @@ enum class Function {
   Maximum,
 };
 
-inline float evaluate(Function function, float x, float y, float a, float b) {
-  switch (function) {
+template <Function kFunction>
+inline float evaluate(float x, float y, float a, float b) {
+  switch (kFunction) {
     case Function::Affine:
       return a * x + b;
     case Function::Clamp:
@@ -78,7 +79,7 @@ inline float evaluate(Function function, float x, float y, float a, float b) {
     case Function::GeluTanh:
       return x / 2 * (1 + real::tanh(0.797884561F * x * (1 + 0.044715F * x * x)));
     case Function::HardSwish:
-      return x * clamp(x + 3, 0.F, 6.F) / 6;
+      return x * (clamp(x + 3, 0.F, 6.F) * (1.F / 6));
     case Function::Log:
       return real::log(x);
     case Function::Reciprocal:
@@ -114,29 +115,33 @@ inline float evaluate(Function function, float x, float y, float a, float b) {
   }
 }
 
-struct FloatPointwise {
-  int32_t row_size;
-  const int32_t* operands;  // the two values that each step reads
-  const float* constants;   // its a and b
+// A function of two of the values before it. As a type, it leaves firmware only the functions that
+// it uses, and lets the values stay in registers.
+template <int kFunction, int kX, int kY>
+struct FloatStep {
+  static float of(const float* values, const float* constants) {
+    return evaluate<static_cast<Function>(kFunction)>(values[kX], values[kY], constants[0],
+                                                      constants[1]);
+  }
 };
 
-// The steps' functions are template arguments, so that firmware holds only those that it uses.
-// Scratch holds a float for each step, and one more.
-template <int... kFunctions>
-inline void float_pointwise(const FloatPointwise& p, const float* input, float* output,
-                            void* scratch, Rows rows) {
-  auto* values = static_cast<float*>(scratch);
-  for (int32_t i = 0; i < (rows.end - rows.begin) * p.row_size; ++i) {
-    values[0] = input[i];
+struct FloatPointwise {
+  int32_t row_size;
+  const float* constants;  // each step's a and b
+};
+
+template <typename... Steps>
+inline void float_pointwise(const FloatPointwise& p, const float* input, float* output, Rows rows) {
+  const float* const constants = p.constants;
+  for (const float* const end = input + (rows.end - rows.begin) * p.row_size; input != end;) {
+    float values[1 + sizeof...(Steps)];
+    values[0] = *input++;
     int32_t done = 0;
     // A list's items are evaluated in order.
     const int32_t steps[] = {
-        0, (values[done + 1] = evaluate(
-                static_cast<Function>(kFunctions), values[p.operands[2 * done]],
-                values[p.operands[2 * done + 1]], p.constants[2 * done], p.constants[2 * done + 1]),
-            ++done)...};
+        0, (values[done + 1] = Steps::of(values, constants + 2 * done), ++done)...};
     static_cast<void>(steps);
-    output[i] = values[done];
+    *output++ = values[done];
   }
 }
 
@@ -147,18 +152,22 @@ struct FloatSoftmax {
 
   template <typename Mask>
   void operator()(const float* x, float* y, Mask mask) const {
-    float greatest = -real::kInfinity;
+    const float factor = beta;  // which stores cannot alias
+    // Finite, so that a line with nothing above minus infinity has no NaN.
+    float greatest = -__FLT_MAX__;
     for (int32_t i = 0; i < depth; ++i) {
-      if (mask[i]) greatest = max(greatest, beta * x[i]);
+      if (mask[i]) greatest = max(greatest, factor * x[i]);
     }
     float sum = 0;
     for (int32_t i = 0; i < depth; ++i) {
-      const bool counts = mask[i] && greatest != -real::kInfinity;
-      y[i] = counts ? beta * x[i] - greatest : -real::kInfinity;
-      sum += real::exp(y[i]);
+      const float distance = mask[i] ? factor * x[i] - greatest : -real::kInfinity;
+      const float power = real::exp(distance);
+      y[i] = kLog ? distance : power;
+      sum += power;
     }
-    const float log_sum = sum == 0 ? 0 : real::log(sum);
-    for (int32_t i = 0; i < depth; ++i) y[i] = kLog ? y[i] - log_sum : real::exp(y[i] - log_sum);
+    if (sum == 0) return;
+    const float by = kLog ? real::log(sum) : 1 / sum;
+    for (int32_t i = 0; i < depth; ++i) y[i] = kLog ? y[i] - by : y[i] * by;
   }
 };
 

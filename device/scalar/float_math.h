@@ -48,11 +48,12 @@ inline float small_expm1(float x) {
 
 inline float exp(float x) {
   if (!(abs(x) < 104)) return x < 0 ? 0 : x * kInfinity;
-  const float doublings = floor(x * 1.44269504F + 0.5F);
+  // The cast rounds down, since its operand is positive.
+  const int32_t power = static_cast<int32_t>(x * 1.44269504F + 256.5F) - 256;
+  const auto doublings = static_cast<float>(power);
   // log(2) in two parts, of which the first multiplies exactly.
   const float rest = x - doublings * 0.693359375F + doublings * 2.12194440e-4F;
-  const auto power = static_cast<int32_t>(doublings);
-  return (1 + small_expm1(rest)) * power_of_two(power / 2) * power_of_two(power - power / 2);
+  return (1 + small_expm1(rest)) * power_of_two(power >> 1) * power_of_two(power - (power >> 1));
 }
 
 inline float expm1(float x) { return abs(x) < 0.34F ? small_expm1(x) : exp(x) - 1; }

@@ -220,7 +220,16 @@ TensorId combine_in_float(Workshop& w, TensorId x) {
   const TensorId y = partner(w, x);
   const std::string layer = w.b.layer();
   w.b.set_layer(kFloatLayer);
-  const TensorId result = w.b.add(op, {x, y});
+  TensorId result = w.b.add(op, {x, y});
+  if (w.random.chance(0.4F)) result = w.b.add(Pointwise::of(Function::LeakyRelu, 0.3F), {result});
+  if (w.b.type(result).rank() == 4 && w.random.chance(0.4F)) {
+    Pool2d greatest;
+    greatest.kind = Pool2d::Kind::Max;
+    greatest.window = same_window(w.b.shape(result), 3, 1);
+    result = w.b.add(greatest, {result});
+  } else if (w.random.chance(0.3F)) {
+    result = compose::reduce(w.b, result, Reduce::Kind::Max, {any_axis(w, result)}, true);
+  }
   w.b.set_layer(layer);
   return result;
 }

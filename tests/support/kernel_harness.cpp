@@ -216,6 +216,7 @@ class Bench {
       float expected = 0;
       std::memcpy(&actual, got + at, 4);
       std::memcpy(&expected, &after_[at], 4);
+      if (std::isnan(actual) && std::isnan(expected)) continue;
       const float tolerance = std::isinf(expected) ? 0 : 1e-4F * std::max(1.0F, std::abs(expected));
       if (!(std::abs(actual - expected) <= tolerance)) return at;
     }

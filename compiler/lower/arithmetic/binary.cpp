@@ -4,6 +4,7 @@
 
 #include "compiler/lower/arithmetic/broadcast.h"
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/floats/lowerings.h"
 #include "compiler/lower/arithmetic/linear_sum.h"
 #include "compiler/lower/arithmetic/narrow_product.h"
 #include "compiler/lower/arithmetic/quotient.h"
@@ -20,6 +21,8 @@ Policy portable_combiner(const Layer& layer) {
   const std::string kind =
       fmt::format("thimble::scalar::Arithmetic::{}", kKinds.at(static_cast<size_t>(op.kind)));
   if (output.is_float()) {
+    if (op.alpha == 1 && op.clamp == Clamp{})
+      return {fmt::format("Bare<{}>", kind), {}, for_each_output(layer, cost::kBareFloatPair)};
     return {fmt::format("Plain<{}, float>", kind),
             {{"alpha", op.alpha}, {"lowest", op.clamp.min}, {"highest", op.clamp.max}},
             for_each_output(layer, cost::kFloatPair)};
@@ -76,6 +79,7 @@ Lowering lower_portable_binary(const Layer& layer) {
 
 // The body of a lanes::Map for quantized operands. With `swapped`, the routine gets b first.
 lanes::Body binary_body(const Layer& layer, bool swapped) {
+  if (layer.output().is_float()) return float_binary_body(layer.op<Binary>(), swapped);
   constexpr int kOutput = 1;
   const auto& op = layer.op<Binary>();
   const TensorType& output = layer.output();
@@ -178,6 +182,7 @@ Lowering lower_tuned_binary(const Layer& layer, InstructionSet set) {
   const auto& op = layer.op<Binary>();
   const TensorType& output = layer.output();
   const bool divides = op.kind == Binary::Kind::Div;
+  if (divides && output.is_float()) return Refusal{"cannot divide"};
   if (divides && op.scaling(layer.input(0), layer.input(1), output).output.mantissa == 0)
     return Refusal{"needs quotients that are not all zero"};
   const Broadcast loops(layer.input(0).shape, layer.input(1).shape);
@@ -233,7 +238,8 @@ Lowering lower_tuned_binary(const Layer& layer, InstructionSet set) {
 
 KernelList binary_kernels() {
   return with_tuned("binary", {"binary"}, "any broadcast; int8, int16, int32 or float",
-                    lower_portable_binary, "any broadcast; int8 or int16", lower_tuned_binary);
+                    lower_portable_binary, "any broadcast; int8 or int16", lower_tuned_binary,
+                    "any broadcast; no division");
 }
 
 }  // namespace thimble::arithmetic

@@ -1,4 +1,5 @@
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/floats/lowerings.h"
 #include "compiler/ops/cast.h"
 
 namespace thimble::arithmetic {
@@ -15,15 +16,15 @@ Lowering lower_float_conversion(const Layer& layer) {
   const bool to_float = layer.output().is_float();
   const TensorType& other = to_float ? layer.input() : layer.output();
   const bool codes = other.is_quantized();
-  const std::string function =
-      to_float ? fmt::format("scalar::dequantize<{}>", c_type(other.dtype))
-               : fmt::format("scalar::quantize<{}, {}>", c_type(other.dtype), codes);
+  const std::string function = fmt::format("scalar::{}<{}>",
+                                           to_float ? "dequantize"
+                                           : codes  ? "quantize"
+                                                    : "from_float",
+                                           c_type(other.dtype));
   return conversion_kernel(layer, function, "scalar::FloatConversion",
                            {{"row_size", row_size(layer.output())},
                             {"scale", codes ? other.scale() : 1.0F},
-                            {"zero_point", zero_point_or_zero(other)},
-                            {"lowest", lowest_value(other.dtype)},
-                            {"highest", highest_value(other.dtype)}},
+                            {"zero_point", zero_point_or_zero(other)}},
                            to_float ? cost::kDequantized : cost::kQuantized);
 }
 
@@ -49,6 +50,7 @@ Lowering lower_conversion(const Layer& layer) {
 Lowering lower_tuned_rescale(const Layer& layer, InstructionSet set) {
   const TensorType& from = layer.input();
   const TensorType& to = layer.output();
+  if (from.is_float() || to.is_float()) return convert_in_vectors(layer);
   if (!from.is_quantized() || from.elements() == 0) return Refusal{"needs int8 or int16 codes"};
   // The top word of (magnitude << 15) * mantissa has lost only bits that the rest of the shift
   // drops.
@@ -69,7 +71,8 @@ Lowering lower_tuned_rescale(const Layer& layer, InstructionSet set) {
 
 KernelList convert_kernels() {
   return with_tuned("convert", {"cast", "convert"}, "any two types", lower_conversion,
-                    "between int8 and int16 codes", lower_tuned_rescale);
+                    "between int8 and int16 codes", lower_tuned_rescale,
+                    "between float and int8 or int16 codes");
 }
 
 }  // namespace thimble::arithmetic

@@ -40,10 +40,12 @@ using PortableLowering = decltype(KernelDescriptor::lower);
 // The kernels "armv6m.x", "dsp.x" and "helium.x" of a lowering that writes loops of lanes.
 KernelList on_lanes(const std::string& x, const std::vector<std::string>& ops,
                     const std::string& accepts, const SetLowering& lower, bool takes_float = false);
-// The portable kernel "scalar.x", which takes floats too, and then those, for int8 and int16.
+// The portable kernel "scalar.x", which takes floats too, and then those, for int8 and int16. With
+// `float_accepts`, "helium.float_x" brings `lower_tuned` the layers that run in float.
 KernelList with_tuned(const std::string& x, const std::vector<std::string>& ops,
                       const std::string& accepts, const PortableLowering& lower,
-                      const std::string& tuned_accepts, const SetLowering& lower_tuned);
+                      const std::string& tuned_accepts, const SetLowering& lower_tuned,
+                      const std::string& float_accepts = "");
 
 // The largest magnitude of a sum of `count` codes, centred or not.
 inline int64_t largest_sum(const TensorType& input, int64_t count) {

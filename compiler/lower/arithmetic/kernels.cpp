@@ -19,8 +19,8 @@ KernelList arithmetic::on_lanes(const std::string& x, const std::vector<std::str
 
 KernelList arithmetic::with_tuned(const std::string& x, const std::vector<std::string>& ops,
                                   const std::string& accepts, const PortableLowering& lower,
-                                  const std::string& tuned_accepts,
-                                  const SetLowering& lower_tuned) {
+                                  const std::string& tuned_accepts, const SetLowering& lower_tuned,
+                                  const std::string& float_accepts) {
   const auto checked = [=](const Layer& layer, InstructionSet set) -> Lowering {
     const auto is_wide = [](const TensorType& type) {
       return type.is_quantized() && byte_size(type.dtype) > 2;
@@ -33,6 +33,14 @@ KernelList arithmetic::with_tuned(const std::string& x, const std::vector<std::s
   };
   KernelList list = on_lanes(x, ops, tuned_accepts, checked);
   list.insert(list.begin(), {"scalar." + x, ops, InstructionSet::Portable, accepts, lower, true});
+  if (float_accepts.empty()) return list;
+  const auto in_float = [=](const Layer& layer, InstructionSet set) -> Lowering {
+    if (!layer.input().is_float() && !layer.output().is_float()) return Refusal{"needs float"};
+    if (!layer.target.has(machine::kFloat)) return Refusal{"needs a floating-point unit"};
+    return lower_tuned(layer, set);
+  };
+  list.push_back(on_set(InstructionSet::Helium, "float_" + x, ops,
+                        "with a floating-point unit: " + float_accepts, in_float, true));
   return list;
 }
 

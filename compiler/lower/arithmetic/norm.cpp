@@ -1,6 +1,7 @@
 #include "compiler/ops/norm.h"
 
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/floats/lowerings.h"
 #include "compiler/lower/arithmetic/line_passes.h"
 #include "compiler/lower/arithmetic/norm_passes.h"
 
@@ -85,12 +86,20 @@ Lowering lower_portable_norm(const Layer& layer) {
   return kernel;
 }
 
+Lowering lower_tuned_norm(const Layer& layer, InstructionSet set) {
+  if (!layer.output().is_float()) return lower_integer_norm(layer, set);
+  if (layer.op<Norm>().kind == Norm::Kind::Group || !layer.constant(1) || !layer.constant(2))
+    return Refusal{"needs a layer or RMS norm with a constant weight and bias"};
+  return with_row_mode(layer, float_norm_by_lines(layer));
+}
+
 }  // namespace
 
 KernelList norm_kernels() {
-  return heeding_budget(with_tuned(
-      "norm", {"norm"}, "layer, RMS or group norm; int8, int16 or float", lower_portable_norm,
-      "layer, RMS or group norm; int8 or int16", lower_integer_norm));
+  return heeding_budget(
+      with_tuned("norm", {"norm"}, "layer, RMS or group norm; int8, int16 or float",
+                 lower_portable_norm, "layer, RMS or group norm; int8 or int16", lower_tuned_norm,
+                 "layer or RMS norm, with a constant weight and bias"));
 }
 
 }  // namespace thimble::arithmetic

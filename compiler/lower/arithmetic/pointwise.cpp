@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/floats/lowerings.h"
 #include "compiler/lower/fields.h"
 
 namespace thimble::arithmetic {
@@ -57,21 +58,17 @@ Policy portable_function(const Layer& layer) {
 
 Kernel float_pointwise(const Layer& layer) {
   const auto& steps = layer.op<Pointwise>().steps;
-  std::vector<int> functions;
-  std::vector<int32_t> operands;
+  std::vector<std::string> types;
   std::vector<float> constants;
   for (const Pointwise::Step& step : steps) {
-    functions.push_back(static_cast<int>(step.function));
-    operands.insert(operands.end(), {step.x, step.y});
+    types.push_back(fmt::format("thimble::scalar::FloatStep<{}, {}, {}>",
+                                static_cast<int>(step.function), step.x, step.y));
     constants.insert(constants.end(), {step.a, step.b});
   }
   return {.header = "scalar/float_layers.h",
-          .function = fmt::format("scalar::float_pointwise<{}>", fmt::join(functions, ", ")),
+          .function = fmt::format("scalar::float_pointwise<{}>", fmt::join(types, ", ")),
           .params_type = "scalar::FloatPointwise",
-          .params = {{"row_size", row_size(layer.output())},
-                     {"operands", table(operands)},
-                     {"constants", table(constants)}},
-          .scratch_bytes = 4 * (std::ssize(steps) + 1),
+          .params = {{"row_size", row_size(layer.output())}, {"constants", table(constants)}},
           .cycles = cycles_of(layer, layer.output().elements() * std::ssize(steps),
                               cost::kFloatFunction)};
 }
@@ -139,6 +136,7 @@ bool only_clamps(const std::vector<int64_t>& results) {
 }
 
 Lowering lower_tuned_pointwise(const Layer& layer, InstructionSet set) {
+  if (layer.output().is_float()) return float_function_in_vectors(layer);
   const auto& op = layer.op<Pointwise>();
   const TensorType& input = layer.input();
   const TensorType& output = layer.output();
@@ -181,10 +179,11 @@ Lowering lower_tuned_pointwise(const Layer& layer, InstructionSet set) {
 }  // namespace
 
 KernelList pointwise_kernels() {
-  return with_tuned("pointwise", {"pointwise"},
-                    "int8 by a table; int16 by a rescale, equal segments or fitted pieces; float",
-                    lower_portable_pointwise, "int8 or int16, in the same ways",
-                    lower_tuned_pointwise);
+  return with_tuned(
+      "pointwise", {"pointwise"},
+      "int8 by a table; int16 by a rescale, equal segments or fitted pieces; float",
+      lower_portable_pointwise, "int8 or int16, in the same ways", lower_tuned_pointwise,
+      "up to 6 functions, but no division, sine, cosine, rounding or power other than 2");
 }
 
 }  // namespace thimble::arithmetic

@@ -1,3 +1,4 @@
+#include "compiler/lower/arithmetic/floats/real.h"
 #include "compiler/lower/arithmetic/lanes/columns.h"
 #include "compiler/lower/arithmetic/reduction.h"
 #include "compiler/ops/adaptive_pool2d.h"
@@ -56,6 +57,10 @@ struct Pooling {
 
   Fields averaging(const TensorType& input) const {
     return {{"fixed_divisor", op.divisor.value_or(0)}, {"zero_point", zero_point_or_zero(input)}};
+  }
+  void store_floats(Lanes& code, Lane total, Real share) const {
+    Reals f{code};
+    f.store(1, f.clamp(averages() ? f.multiply(Real(total), share) : Real(total), op.clamp));
   }
 };
 
@@ -172,14 +177,17 @@ Routine window_loop(const Layer& layer, InstructionSet set, const Pooling& pool,
                                .elements = all * channels,
                                .interleaves = is_short_run(channels)};
   return write_loop(layer, set, shape, [&](Lanes& code) {
+    const lanes::Operation gathers = pool.averages() ? Add : Maximum;
     Lane total = code.load(0);
     for (int64_t tap = 1; tap < taps; ++tap) {
       const int64_t row = tap / across.taps * window.y.dilation;
       const int64_t pixel = row * input.shape[2] + tap % across.taps * window.x.dilation;
-      total = code(pool.averages() ? Add : Maximum, total, code.load(0, pixel * channels));
+      const Lane x = code.load(0, pixel * channels);
+      total = input.is_float() ? code.in_float(gathers, total, x) : code(gathers, total, x);
     }
+    const int64_t divisor = pool.op.divisor.value_or(down.counted * across.counted);
+    if (input.is_float()) return pool.store_floats(code, total, 1 / static_cast<float>(divisor));
     if (pool.averages()) {
-      const int64_t divisor = pool.op.divisor.value_or(down.counted * across.counted);
       total = code(Add, total, static_cast<int32_t>((divisor - taps) * input.zero_point()));
       total = code(MultiplyHigh, total, averaging_factor(divisor).mantissa);
     }
@@ -217,6 +225,10 @@ Policy totalled_windows(const Layer& layer, InstructionSet set, const Pooling& p
   const lanes::LoopShape shape{"FinishPixel", {{columns.totals}, {input.dtype}}, 2, in[3], 0, bits};
   const Routine finish = write_loop(layer, set, shape, [&](Lanes& code) {
     Lane x = code.load(0);
+    if (input.is_float()) {
+      Reals f{code};
+      return pool.store_floats(code, x, f.multiply(f.of_integer(lanes::argument(3)), 0x1p-31F));
+    }
     if (pool.averages())
       x = code(MultiplyHigh, code(Add, x, lanes::argument(2)), lanes::argument(3));
     code.clamp_and_store(1, x, pool.op.clamp.codes(layer.output()));
@@ -243,7 +255,10 @@ Lowering lower_tuned_pool(const Layer& layer, InstructionSet set) {
   const TensorType& input = layer.input();
   const Shape& in = input.shape;
   const Shape& out = layer.output().shape;
-  if (pool.averages() && !averages_by_product(input, pool.largest_count()))
+  // Up to this, a reciprocal in 31 bits is good to 4 parts in a million.
+  constexpr int64_t kMostFloats = 8192;
+  if (pool.averages() && !(input.is_float() ? pool.largest_count() <= kMostFloats
+                                            : averages_by_product(input, pool.largest_count())))
     return Refusal{"averages too many values for one multiplication"};
   if (std::ranges::min(pool.inside[0]) == 0 || std::ranges::min(pool.inside[1]) == 0)
     return Refusal{"has a window that lies wholly in the padding"};
@@ -291,7 +306,7 @@ Lowering lower_tuned_pool(const Layer& layer, InstructionSet set) {
 KernelList pool_kernels() {
   return with_tuned("pool", {"pool2d", "adaptive_pool2d"}, "any window; int8, int16 or float",
                     lower_portable_pool, "int8 or int16; no window wholly in the padding",
-                    lower_tuned_pool);
+                    lower_tuned_pool, "no window wholly in the padding");
 }
 
 }  // namespace thimble::arithmetic

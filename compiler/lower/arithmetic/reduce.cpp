@@ -1,11 +1,18 @@
 #include <limits>
 
+#include "compiler/lower/arithmetic/floats/real.h"
 #include "compiler/lower/arithmetic/lanes/columns.h"
 #include "compiler/lower/arithmetic/reduction.h"
 #include "compiler/lower/fields.h"
 
 namespace thimble::arithmetic {
 namespace {
+
+// What a total of floats is multiplied by.
+float float_factor(const Layer& layer, const Reduction& reduction) {
+  return layer.op<Reduce>().kind == Reduce::Kind::Mean ? 1 / static_cast<float>(reduction.count)
+                                                       : 1;
+}
 
 // Its cycles are those of finishing the outputs.
 Policy portable_reducer(const Layer& layer, const Reduction& reduction) {
@@ -21,10 +28,8 @@ Policy portable_reducer(const Layer& layer, const Reduction& reduction) {
             plain};
   }
   if (input.is_float()) {
-    const bool mean = layer.op<Reduce>().kind == Reduce::Kind::Mean;
-    return {"PlainSum<float>",
-            {{"start", 0.0F}, {"factor", mean ? 1 / static_cast<float>(reduction.count) : 1}},
-            plain};
+    return {
+        "PlainSum<float>", {{"start", 0.0F}, {"factor", float_factor(layer, reduction)}}, plain};
   }
   if (!input.is_quantized()) return {"PlainSum<uint32_t>", {{"start", 0}, {"factor", 1}}, plain};
   const bool divides = reduction.divisor != 0;
@@ -61,6 +66,10 @@ Lowering lower_portable_reduce(const Layer& layer) {
 
 // Stores the output of a total in stream 1.
 void finish_reduction(Lanes& code, const Layer& layer, const Reduction& reduction, Lane total) {
+  if (layer.input().is_float()) {
+    Reals f{code};
+    return f.store(1, f.multiply(Real(total), float_factor(layer, reduction)));
+  }
   if (reduction.kind != Reduce::Kind::Sum) return code.clamp_and_store(1, total, reduction.clamp);
   code.finish(1, code(Add, total, static_cast<int32_t>(reduction.start)),
               largest_sum(layer.input(), reduction.count), reduction.factor, reduction.zero_point,
@@ -96,6 +105,7 @@ Kernel reduce_by_lines(const Layer& layer, const Reduction& reduction, Instructi
 
 // The least of keys that have the code above the position gives the first extreme.
 Lowering index_of_extreme(const Layer& layer, const Reduction& reduction, InstructionSet set) {
+  if (layer.input().is_float()) return Refusal{"finds no index among floats"};
   const int bits = 31 - lanes::bits_of(layer.input().dtype);
   if (reduction.count > int64_t{1} << bits)
     return Refusal{fmt::format("needs at most 2^{} values for an index", bits)};
@@ -121,6 +131,11 @@ Lowering lower_tuned_reduce(const Layer& layer, InstructionSet set) {
   const lanes::Columns columns(total, layer.input().dtype, reduction.count, channels, channels);
   if (channels == 1 && !accumulates) {
     return reduce_by_lines(layer, reduction, set, lanes::bits_of(columns.input), [&](Lanes& code) {
+      if (layer.input().is_float()) {
+        // A run's total is in a core register, which cannot be scaled, so its terms are.
+        Reals f{code};
+        return f.store(1, f.total(total, f.multiply(f.load(0), float_factor(layer, reduction))));
+      }
       finish_reduction(code, layer, reduction, code.total(total, code.load(0)));
     });
   }
@@ -150,7 +165,7 @@ KernelList reduce_kernels() {
   return with_tuned(
       "reduce", {"reduce", "pool2d"}, "any adjacent axes and any type; a pool over its whole image",
       lower_portable_reduce, "any adjacent axes of int8 or int16; a pool over its whole image",
-      lower_tuned_reduce);
+      lower_tuned_reduce, "sums, means and extremes over any adjacent axes");
 }
 
 }  // namespace thimble::arithmetic

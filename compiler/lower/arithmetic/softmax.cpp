@@ -2,6 +2,7 @@
 
 #include "compiler/lower/arithmetic/broadcast.h"
 #include "compiler/lower/arithmetic/families.h"
+#include "compiler/lower/arithmetic/floats/lowerings.h"
 #include "compiler/lower/arithmetic/line_passes.h"
 #include "compiler/lower/arithmetic/softmax_passes.h"
 #include "compiler/lower/fields.h"
@@ -93,13 +94,14 @@ Lowering lower_portable_softmax(const Layer& layer) {
 
 Lowering lower_tuned_softmax(const Layer& layer, InstructionSet set) {
   const Shape& shape = layer.input().shape;
+  const auto by_passes = layer.output().is_float() ? float_softmax_by_passes : softmax_by_passes;
   if (layer.node.inputs.size() == 1)
-    return softmax_by_passes(layer, set, {}, layer.input().elements() / shape.back());
+    return by_passes(layer, set, {}, layer.input().elements() / shape.back());
   const Broadcast loops(shape, layer.input(1).shape, true);
   const bool nested = loops.rank() > 1;
   const lanes::Stream mask{DType::Bool, loops.inner().strides[1], mask_step(layer) != 0};
   Lowering lowering =
-      softmax_by_passes(layer, set, mask, loops.inner().count * (nested ? 1 : row_count(shape)));
+      by_passes(layer, set, mask, loops.inner().count * (nested ? 1 : row_count(shape)));
   if (auto* kernel = std::get_if<Kernel>(&lowering)) {
     kernel->function = fmt::format("lanes::masked_lines<{}>", nested);
     kernel->params_type = "lanes::MaskedLines<4>";
@@ -116,7 +118,7 @@ KernelList softmax_kernels() {
   return heeding_budget(with_tuned(
       "softmax", {"softmax"}, "softmax or its logarithm, with any mask; int8, int16 or float",
       lower_portable_softmax, "softmax, or its logarithm down to -64, with any mask; int8 or int16",
-      lower_tuned_softmax));
+      lower_tuned_softmax, "softmax or its logarithm, with any mask"));
 }
 
 }  // namespace thimble::arithmetic

@@ -61,7 +61,8 @@ class ColumnWriter : Columns {
     const auto take = [&](int i, DType dtype, const Mem& at) {
       const auto& combine = total == Total::Sum ? vadd : total == Total::Least ? vmin : vmax;
       code_ << predicated(vector_load(dtype, bits_, q2 + i, at), partial)
-            << combine(sN(bits_), q0 + i, q0 + i, q2 + i);
+            << (input == DType::Float32 ? add_to_floats(total, q0 + i, q2 + i)
+                                        : combine(sN(bits_), q0 + i, q0 + i, q2 + i));
     };
     for (int i = 0; i < vectors; ++i) code_ << vdup(iN(bits_), q0 + i, r12);
     code_ << mov(r4, r0);
@@ -195,7 +196,8 @@ class ColumnWriter : Columns {
   int64_t size_ = byte_size(input);
   int64_t stride_ = pixel_stride * size_;  // in bytes
   int bits_ = bits_of(totals);
-  int32_t identity_ = identity_of(total, bits_of(input));
+  int32_t identity_ =
+      input == DType::Float32 ? float_identity_of(total) : identity_of(total, bits_of(input));
   Reg counter_ = code_.fresh();
 };
 

@@ -15,7 +15,7 @@ struct Columns {
   // With the narrowest totals that hold `count` pixels in all.
   Columns(Total kind, DType dtype, int64_t count, int64_t width, int64_t stride)
       : total(kind), input(dtype), totals(dtype), channels(width), pixel_stride(stride) {
-    if (kind == Total::Sum)
+    if (kind == Total::Sum && dtype != DType::Float32)
       totals = dtype == DType::Int8 && count <= 256 ? DType::Int16 : DType::Int32;
   }
 

@@ -27,7 +27,7 @@ class HeliumWriter final : public CoreWriter {
       const auto& store = vstr(byte_size(streams_[step.stream].dtype));
       code_ << predicated(store(type_, value, place(step)), in_tail_);
     } else {
-      const Vec result = compute_vector(step);
+      const Vec result = step.is_float ? compute_floats(step) : compute_vector(step);
       value_of(current()) = result.number;
     }
   }
@@ -119,6 +119,41 @@ class HeliumWriter final : public CoreWriter {
     // clang-format on
   }
 
+  Vec compute_floats(const Step& step) {
+    using enum Operation;
+    auto [x, y, z, w] = step.operands;
+    if (step.operation == Affine) {
+      // `vfmas` overwrites a factor and adds a scalar; `vfma` overwrites what it adds.
+      const bool adds_scalar = program_.varies(y) && !program_.varies(z);
+      if (adds_scalar && !ends_here(x)) std::swap(x, y);
+      const Vec factor = vector(adds_scalar ? y : x);
+      const PerLane last = either(adds_scalar ? z : y);
+      const Vec changed = own(adds_scalar ? x : z);
+      code_ << (adds_scalar ? vfmas : vfma)(f32, changed, factor, last);
+      return changed;
+    }
+    const Vec q = vector(x), to = code_.fresh_vector();
+    // clang-format off
+    switch (step.operation) {
+      case Add: code_ << vadd_float(f32, to, q, either(y)); break;
+      case Subtract: code_ << vsub_float(f32, to, q, either(y)); break;
+      case Multiply: code_ << vmul(f32, to, q, either(y)); break;
+      case Minimum: code_ << vminnm(f32, to, q, vector(y)); break;
+      case Maximum: code_ << vmaxnm(f32, to, q, vector(y)); break;
+      case ToFloat: code_ << vcvt_to_float(to, q); break;
+      case ToInteger: code_ << vcvta(to, q); break;
+      case Select: {
+        code_ << vcmp(f32, gt, q, either(y));
+        const Vec then = z == x ? q : vector(z);
+        code_ << vpsel(to, then, vector(w));
+        break;
+      }
+      default: internal_error("floats lack this operation");
+    }
+    // clang-format on
+    return to;
+  }
+
   // Each narrowing saturates, and can shift by as many bits as it leaves.
   Vec narrowed(Lane x, int shift, int result_bits) {
     const Vec q = own(x);
@@ -134,10 +169,26 @@ class HeliumWriter final : public CoreWriter {
   }
 
   void open_total(const Step& step) override {
+    if (step.is_float) {
+      value_of(current()) = repeated(float_identity_of(kind_of(step))).number;
+      return;
+    }
     if (!style_.across) return CoreWriter::open_total(step);
     // In straight code, the first term can start it.
     if (shape_.length < 2 * style_.copies) return;
     value_of(current()) = repeated(identity_of(kind_of(step), bits_)).number;
+  }
+
+  // No instruction sums floats across a vector, so along a run each lane has kept its own total.
+  void close_total(const Step& step) override {
+    if (!step.is_float || style_.across) return;
+    const Vec totals{value_of(current())}, swapped = code_.fresh_vector(),
+                                           upper = code_.fresh_vector();
+    const Reg half = code_.fresh(), whole = code_.fresh();
+    code_ << vrev64(i32, swapped, totals) << add_to_floats(kind_of(step), totals, swapped)
+          << vmov_word2(half, totals) << vdup(i32, upper, half)
+          << add_to_floats(kind_of(step), totals, upper) << vmov_word0(whole, totals);
+    value_of(current()) = whole.number;
   }
 
   void add_to_total(const Step& step) {
@@ -148,6 +199,10 @@ class HeliumWriter final : public CoreWriter {
       return;
     }
     const Vec q = vector(step.operands[0]);
+    if (step.is_float) {
+      code_ << predicated(add_to_floats(kind_of(step), {value_of(current())}, q), in_tail_);
+      return;
+    }
     const Operation kind = step.operation;
     if (style_.across) {
       const Vec total{value_of(current())};

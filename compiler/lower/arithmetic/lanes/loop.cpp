@@ -11,6 +11,7 @@ using enum Operation;
 namespace {
 
 Bounds bounds_of_type(DType dtype) {
+  if (dtype == DType::Float32) return {};
   return dtype == DType::Bool ? Bounds{0, UINT8_MAX}
                               : Bounds{lowest_value(dtype), highest_value(dtype)};
 }
@@ -36,7 +37,7 @@ Lane Lanes::append(Step step) {
   for (int32_t i = 0; is_pure && i < std::ssize(steps_); ++i) {
     const Step& known = steps_[i];
     if (known.operation == step.operation && known.operands == step.operands &&
-        known.dtype == step.dtype)
+        known.dtype == step.dtype && known.is_float == step.is_float)
       return {Lane::Kind::Computed, i};
   }
   steps_.push_back(step);
@@ -191,6 +192,22 @@ Lane Lanes::if_at_least(Lane x, Lane y, Lane then, Lane otherwise) {
                  .operands = {x, y, then, otherwise},
                  .bounds = {std::min(bounds(then).lowest, bounds(otherwise).lowest),
                             std::max(bounds(then).highest, bounds(otherwise).highest)}});
+}
+
+Lane Lanes::in_float(Operation operation, Lane x, Lane y, Lane z, Lane w) {
+  if (commutes(operation) && !varies(x)) std::swap(x, y);
+  // No core register computes in float.
+  return append(
+      {.operation = operation, .operands = {x, y, z, w}, .varies = true, .is_float = true});
+}
+
+Lane Lanes::float_total(Total total, Lane x) {
+  const Lane result = append_total(total == Total::Sum     ? Sum
+                                   : total == Total::Least ? Least
+                                                           : Greatest,
+                                   x);
+  steps_[result.value].is_float = true;
+  return result;
 }
 
 Lane Lanes::multiply(Lane x, int64_t& bound, Multiplier factor) {

@@ -98,7 +98,9 @@ enum class Operation : uint8_t {
   Position,  // in the run
   Select,    // x >= y ? z : w
   Narrow,    // x >> y, saturated to the step's type; it can only be stored
-  Sum,       // of x / 2^y, ties upward
+  ToFloat,
+  ToInteger,  // ties away from zero; it saturates, and NaN gives 0
+  Sum,        // of x / 2^y, ties upward
   Greatest,
   Least,
   Squares,      // the low word
@@ -125,6 +127,7 @@ struct Step {
   DType dtype{};  // of what is looked up or narrowed to
   Stage stage = Stage::Call;
   bool varies = false;  // from lane to lane
+  bool is_float = false;
   Bounds bounds;
 
   bool is_total() const { return operation >= Operation::Sum && operation <= Operation::Squares; }
@@ -154,6 +157,10 @@ class Lanes {
 
   Lane operator()(Operation operation, Lane x, Lane y = 0, Lane z = 0);
   Lane if_at_least(Lane x, Lane y, Lane then, Lane otherwise);
+  // For Helium with a floating-point unit, on the bits of floats: Add, Subtract, Multiply, a fused
+  // Affine, Minimum and Maximum that pass over NaN, the conversions, and a Select by x > y.
+  Lane in_float(Operation operation, Lane x, Lane y = 0, Lane z = 0, Lane w = 0);
+  Lane float_total(Total total, Lane x);
   // A promise, which can make what follows cheaper.
   Lane within(Lane x, Bounds promised);
 

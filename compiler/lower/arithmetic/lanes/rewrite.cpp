@@ -71,7 +71,7 @@ Bounds unwrapped_bounds(Operation operation, Bounds x, Bounds y, Bounds z) {
 
 // x - y, where x is a constant and y is a sum or a difference that has another.
 std::optional<Lane> constants_merged(Lanes& code, Lane x, Lane y) {
-  if (!x.is_constant() || !y.is_computed()) return std::nullopt;
+  if (!x.is_constant() || !y.is_computed() || code.steps()[y.value].is_float) return std::nullopt;
   const Operation inner = code.steps()[y.value].operation;
   const auto [left, right, z, w] = code.steps()[y.value].operands;
   if (inner == Add && right.is_constant()) return code(Subtract, code(Subtract, x, right), left);

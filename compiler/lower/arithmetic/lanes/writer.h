@@ -3,6 +3,8 @@
 // What the writers of loops share: the order of a body's steps, how long their values live, where
 // the streams point, and the loop over runs.
 
+#include <bit>
+#include <cmath>
 #include <map>
 
 #include "compiler/lower/arithmetic/lanes/loop.h"
@@ -20,6 +22,17 @@ inline Instruction vector_load(DType dtype, int bits, Vec to, const Mem& at) {
 }
 // What a total of such values starts from.
 int32_t identity_of(Total total, int bits);
+// Likewise of floats, as bits, and the instruction that adds a vector to such totals.
+inline int32_t float_identity_of(Total total) {
+  return std::bit_cast<int32_t>(total == Total::Sum     ? 0
+                                : total == Total::Least ? HUGE_VALF
+                                                        : -HUGE_VALF);
+}
+inline Instruction add_to_floats(Total total, Vec totals, Vec terms) {
+  return (total == Total::Sum     ? vadd_float
+          : total == Total::Least ? vminnm
+                                  : vmaxnm)(f32, totals, totals, terms);
+}
 // Copies a value to each lane of a word.
 int32_t in_every_lane(int32_t value, int bits);
 // best = the greater or the lesser of the two, in each lane of a core register.
