@@ -53,7 +53,7 @@ struct RecurrentLayer {
 };
 
 Array interpolation_table() {
-  const std::vector<int16_t>& points = recurrent::tanh_table();
+  const std::vector<int16_t> points = recurrent::tanh_points();
   std::vector<int32_t> entries;
   for (size_t i = 0; i + 1 < points.size(); ++i) {
     const auto value = static_cast<uint32_t>(recurrent::kOne + points[i]);

@@ -187,6 +187,23 @@ void requantize(const int32_t* sums, int64_t rows, int64_t stride, int64_t chann
   });
 }
 
+void rescale_and_add(int32_t* sums, int64_t count, int shift, const int32_t* multipliers,
+                     const int32_t* biases) {
+  run_vectors([=]<typename Host>(Host) {
+    for (int64_t at = 0; at < count; at += kVectorLanes) {
+      Words sum, factor, bias;
+      load_vector(sum, sums + at);
+      load_vector(factor, multipliers + at);
+      load_vector(bias, biases + at);
+      Words x = Words(UnsignedWords(sum) << shift);
+      x = x >> shift == sum ? x : (sum >> 31) ^ INT32_MAX;
+      Host::multiply_high(x, factor);
+      x += bias;
+      std::memcpy(sums + at, &x, sizeof x);
+    }
+  });
+}
+
 void centre(const int8_t* codes, int64_t count, int32_t zero_point, int16_t* output) {
   run_vectors([=](auto) {
     int64_t i = 0;

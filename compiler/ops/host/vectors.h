@@ -35,6 +35,10 @@ struct Requantization {
 void requantize(const int32_t* sums, int64_t rows, int64_t stride, int64_t channels,
                 const Requantization& by, int8_t* output);
 
+// recurrent::Rescale::apply, plus a bias, for a whole number of vectors.
+void rescale_and_add(int32_t* sums, int64_t count, int shift, const int32_t* multipliers,
+                     const int32_t* biases);
+
 // Codes less their zero point.
 void centre(const int8_t* codes, int64_t count, int32_t zero_point, int16_t* output);
 

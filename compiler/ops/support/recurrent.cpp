@@ -12,8 +12,6 @@ namespace thimble::recurrent {
 namespace {
 
 constexpr int64_t kTanhGate = 2;
-constexpr int kTableStepBits = 9;
-constexpr int32_t kTableEnd = 6 * kOne;
 
 int32_t bounded(double value) {
   return static_cast<int32_t>(std::clamp<double>(std::round(value), -kLimit, kLimit));
@@ -141,11 +139,6 @@ Rescale Rescale::from(double factor) {
   return {bounded(std::ldexp(factor, 31 - shift)), shift};
 }
 
-int32_t Rescale::apply(int32_t x) const {
-  const int64_t shifted = std::clamp<int64_t>(int64_t{x} << shift, INT32_MIN, INT32_MAX);
-  return static_cast<int32_t>((shifted * multiplier + (1 << 30)) >> 31);
-}
-
 int headroom(const TensorType& h0) {
   const int64_t codes =
       std::max(highest_value(h0.dtype) - h0.zero_point(), h0.zero_point() - lowest_value(h0.dtype));
@@ -211,39 +204,20 @@ std::vector<int32_t> Projection::apply(std::span<const int32_t> vector) const {
   host::sum_products(rows, segments, panels_.data(), panels, std::ssize(panels_) / panels,
                      results.data(), 0);
   results.resize(bias.size());
-  for (size_t row = 0; row < results.size(); ++row)
+  const int64_t whole = std::ssize(bias) / host::kVectorLanes * host::kVectorLanes;
+  host::rescale_and_add(results.data(), whole, shift, multipliers.data(), bias.data());
+  for (int64_t row = whole; row < std::ssize(bias); ++row)
     results[row] = bias[row] + Rescale{multipliers[row], shift}.apply(results[row]);
   return results;
 }
 
-const std::vector<int16_t>& tanh_table() {
-  static const std::vector<int16_t> kTable = [] {
-    std::vector<int16_t> table;
-    for (int i = 0; i <= (kTableEnd >> kTableStepBits) + 1; ++i) {
-      const double x = std::ldexp(i, kTableStepBits) / kOne;
-      table.push_back(static_cast<int16_t>(std::lround((std::tanh(x) - 1) * kOne)));
-    }
-    return table;
-  }();
-  return kTable;
-}
-
-int32_t tanh_q15(int32_t x) {
-  constexpr int32_t kStep = 1 << kTableStepBits;
-  const int32_t magnitude = std::min(std::abs(x), kTableEnd);
-  const int16_t* const ends = &tanh_table()[magnitude / kStep];
-  const int32_t below = ends[0];
-  const int32_t above = ends[1];
-  const int32_t value = kOne + below + ((above - below) * (magnitude % kStep) + kStep / 2) / kStep;
-  return x < 0 ? -value : value;
-}
-
-int32_t gated(int32_t half, int32_t value) {
-  return static_cast<int32_t>((int64_t{kOne + tanh_q15(half)} * value + kOne) >> 16);
-}
-
-int32_t narrowed(int32_t value, int headroom) {
-  return std::clamp((value + (1 << headroom) / 2) >> headroom, INT16_MIN, INT16_MAX);
+std::vector<int16_t> tanh_points() {
+  std::vector<int16_t> table;
+  for (int i = 0; i <= (kTableEnd >> kTableStepBits) + 1; ++i) {
+    const double x = std::ldexp(i, kTableStepBits) / kOne;
+    table.push_back(static_cast<int16_t>(std::lround((std::tanh(x) - 1) * kOne)));
+  }
+  return table;
 }
 
 }  // namespace thimble::recurrent

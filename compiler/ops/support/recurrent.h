@@ -3,6 +3,8 @@
 // What Lstm and Gru share. In integers, a cell computes on 32-bit numbers with 15 fraction bits
 // ("Q15") and keeps h in 16 bits. Each operand may be int8 or int16, whatever the others are.
 
+#include <algorithm>
+#include <cstdlib>
 #include <functional>
 
 #include "compiler/ir/op.h"
@@ -44,7 +46,10 @@ struct Rescale {
   int shift = 0;
 
   static Rescale from(double factor);
-  int32_t apply(int32_t x) const;
+  int32_t apply(int32_t x) const {
+    const int64_t shifted = std::clamp<int64_t>(int64_t{x} << shift, INT32_MIN, INT32_MAX);
+    return static_cast<int32_t>((shifted * multiplier + (1 << 30)) >> 31);
+  }
 };
 
 // The bits by which h is coarser than Q15: none unless its initial value can exceed 1.
@@ -74,13 +79,32 @@ struct Projection {
   std::vector<int16_t> panels_;  // the weights, as host::sum_products takes them
 };
 
+// The rest is inline, since a cell calls it for every unit of every step.
+
+inline constexpr int kTableStepBits = 9;
+inline constexpr int32_t kTableEnd = 6 * kOne;
 // tanh(i / 64) - 1 in Q15, from 0 to just past 6, where it has reached 0.
-const std::vector<int16_t>& tanh_table();
-// Interpolates in the table.
-int32_t tanh_q15(int32_t x);
+std::vector<int16_t> tanh_points();
+
+// Interpolates between those.
+[[gnu::always_inline]] inline int32_t tanh_q15(int32_t x) {
+  static const std::vector<int16_t> kPoints = tanh_points();
+  constexpr int32_t kStep = 1 << kTableStepBits;
+  const int32_t magnitude = std::min(std::abs(x), kTableEnd);
+  const int32_t below = kPoints[magnitude >> kTableStepBits];
+  const int32_t above = kPoints[(magnitude >> kTableStepBits) + 1];
+  const int32_t rise = ((above - below) * (magnitude & (kStep - 1)) + kStep / 2) >> kTableStepBits;
+  return (x < 0 ? -1 : 1) * (kOne + below + rise);
+}
+
 // value * sigmoid(2 * half), with ties upward.
-int32_t gated(int32_t half, int32_t value);
+inline int32_t gated(int32_t half, int32_t value) {
+  return static_cast<int32_t>((int64_t{kOne + tanh_q15(half)} * value + kOne) >> 16);
+}
+
 // From Q15 to h's 16 bits.
-int32_t narrowed(int32_t value, int headroom);
+inline int32_t narrowed(int32_t value, int headroom) {
+  return std::clamp((value + (1 << headroom) / 2) >> headroom, INT16_MIN, INT16_MAX);
+}
 
 }  // namespace thimble::recurrent
