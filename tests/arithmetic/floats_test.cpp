@@ -75,6 +75,7 @@ std::vector<TestLayer> float_extremes() {
     layers.push_back(
         float_function({{HardSigmoid, 0.1F, 0.2F}, {function, 0.4F, 1.5F}, {Add, 0, 0, 1, 2}}));
   }
+  layers.push_back(float_function({}));
   layers.push_back(float_function({{Pow, 2}}));
   // The gate takes NaN out, to which the reference gives a sign and the kernels none.
   layers.push_back(float_function({{Abs}, {Gate, 0, 0, 0, 1}, {Sign, 0, 0, 2}}));
@@ -94,9 +95,9 @@ std::vector<TestLayer> float_extremes() {
     layers.push_back(
         make_layer(make_op(op), {{floats_of(few, {7, 1})}, {floats_of(few)}}, {&output, 1}));
   }
-  const Array logits = floats_of(
-      {-kEndless, -kEndless, -kEndless, 1, -kEndless, 2, 1e30F, -1e30F, 0, -900, -901, -1000},
-      {4, 3});
+  const Array logits = floats_of({-kEndless, -kEndless, -kEndless, 1, -kEndless, 2, 1e30F, -1e30F,
+                                  0, -900, -901, -1000, 1, std::nanf(""), 2},
+                                 {5, 3});
   for (const bool log : {false, true}) {
     Softmax op;
     op.log = log;

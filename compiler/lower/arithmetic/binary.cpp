@@ -77,7 +77,7 @@ Lowering lower_portable_binary(const Layer& layer) {
                           .cycles = combiner.cycles + cycles_of(layer, calls, cost::kWalkStep)});
 }
 
-// The body of a lanes::Map for quantized operands. With `swapped`, the routine gets b first.
+// The body of a lanes::Map. With `swapped`, the routine gets b first.
 lanes::Body binary_body(const Layer& layer, bool swapped) {
   if (layer.output().is_float()) return float_binary_body(layer.op<Binary>(), swapped);
   constexpr int kOutput = 1;
