@@ -5,9 +5,6 @@
 namespace thimble::arithmetic {
 namespace {
 
-using enum lanes::Operation;
-using lanes::Lane;
-
 constexpr float kLog2 = std::numbers::ln2_v<float>;
 // At these, an exponential is 0 and infinite.
 constexpr float kLeastExponent = -87.5F, kGreatestExponent = 89.5F;

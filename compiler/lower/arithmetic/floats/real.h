@@ -7,29 +7,28 @@
 #include <bit>
 #include <limits>
 
-#include "compiler/lower/arithmetic/lanes/loop.h"
+#include "compiler/lower/arithmetic/families.h"
 
 namespace thimble::arithmetic {
 
 struct Real {
-  lanes::Lane bits;
+  Lane bits;
 
-  Real(float constant)
-      : bits(std::bit_cast<int32_t>(constant)) {}  // NOLINT(google-explicit-constructor)
-  explicit Real(lanes::Lane lane) : bits(lane) {}
+  // NOLINTNEXTLINE(google-explicit-constructor): formulas read best without casts
+  Real(float constant) : bits(std::bit_cast<int32_t>(constant)) {}
+  explicit Real(Lane lane) : bits(lane) {}
 };
 
 // Steps are written in the order of the calls, so no two arguments of one call may both make steps.
 struct Reals {
-  using enum lanes::Operation;
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-  lanes::Lanes& code;
+  Lanes& code;
 
   Real load(int stream, int64_t offset = 0) { return Real(code.load(stream, offset)); }
   void store(int stream, Real x, int64_t offset = 0) { code.store(stream, x.bits, offset); }
   Real total(lanes::Total kind, Real x) { return Real(code.float_total(kind, x.bits)); }
-  Real of_integer(lanes::Lane x) { return Real(code.in_float(ToFloat, x)); }
+  Real of_integer(Lane x) { return Real(code.in_float(ToFloat, x)); }
 
   Real add(Real x, Real y) { return Real(code.in_float(Add, x.bits, y.bits)); }
   Real subtract(Real x, Real y) { return Real(code.in_float(Subtract, x.bits, y.bits)); }
