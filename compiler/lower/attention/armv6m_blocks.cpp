@@ -14,11 +14,11 @@ namespace {
 // query.
 constexpr Operations kPackedPair{.plain = 10, .loads = 2, .stores = 1, .branches = 1};
 constexpr Operations kPackedRow{
-    .plain = 12, .loads = 4, .stores = 1, .multiplies = 2, .branches = 2};
+    .plain = 20, .loads = 8, .stores = 1, .multiplies = 2, .branches = 3};
 constexpr Operations kPairedOutput{
-    .plain = 14, .loads = 3, .stores = 1, .multiplies = 3, .branches = 1};
+    .plain = 16, .loads = 4, .stores = 1, .multiplies = 3, .branches = 2};
 constexpr Operations kPairedLine{
-    .plain = 30, .loads = 12, .stores = 4, .multiplies = 3, .divides = 1, .branches = 4};
+    .plain = 50, .loads = 25, .stores = 6, .multiplies = 3, .divides = 1, .branches = 8};
 
 struct PairedRows : HeadMatrix {
   int64_t start;  // in words
