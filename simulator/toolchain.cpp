@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <mutex>
 #include <sstream>
 
 #include "compiler/data/files.h"
@@ -190,7 +191,16 @@ std::string Toolchain::build_plugin(const std::string& name) const {
 #ifdef __APPLE__
   append_words(words, {"-undefined", "dynamic_lookup"});
 #endif
-  run_compiler(words, {name + ".c", "-o", name + ".so"});
+  // A process that runs many firmwares builds it once.
+  static std::mutex mutex;
+  static std::map<std::pair<std::string, int>, std::string> built;
+  const std::scoped_lock lock(mutex);
+  if (std::string& library = built[{name, version}]; library.empty()) {
+    run_compiler(words, {name + ".c", "-o", name + ".so"});
+    library = read_file(work_ / (name + ".so"));
+  } else {
+    write_file(work_ / (name + ".so"), library);
+  }
   return fmt::format("./{}.so", name);
 #endif
 }

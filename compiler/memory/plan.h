@@ -81,8 +81,8 @@ struct Moment {
   std::optional<int> node;
   int64_t live_bytes = 0;  // in the arena
   bool streamed = false;
-  // Where else its scratch could lie: the widest gap among the rest, and the end of that. No end if
-  // the scratch must stay.
+  // Where else its scratch could lie: the widest gap between the other live buffers, and past the
+  // last of them. No end if the scratch must stay.
   Gap gap;
   std::optional<int64_t> end;
 

@@ -39,11 +39,9 @@ TrialResults expect_agreement(uint32_t first_seed, uint32_t count,
 // THIMBLE_SEED and THIMBLE_GRAPHS make it a long run, as they do the other targets';
 // docs/testing.md has the command.
 TEST(RandomGraphs, EveryCoreGivesTheReferenceBytes) {
-  constexpr uint32_t kUsualGraphs = 125;
-  // They share the C++ of their kernels, and fill some 60% of the boards' memory for code.
-  constexpr uint32_t kGraphsInAFirmware = 375;
+  constexpr uint32_t kGraphsInAFirmware = 125;
   const uint32_t first = setting("THIMBLE_SEED", 0);
-  const uint32_t end = first + setting("THIMBLE_GRAPHS", kUsualGraphs);
+  const uint32_t end = first + setting("THIMBLE_GRAPHS", kGraphsInAFirmware);
   TrialResults all;
   for (uint32_t seed = first; seed < end; seed += kGraphsInAFirmware) {
     const uint32_t count = std::min(kGraphsInAFirmware, end - seed);
@@ -54,7 +52,7 @@ TEST(RandomGraphs, EveryCoreGivesTheReferenceBytes) {
     std::fflush(stdout);
     all.add_statistics(batch);
   }
-  if (end - first < kUsualGraphs) return;
+  if (end - first < kGraphsInAFirmware) return;
 
   std::ranges::sort(all.sqnr_db);
   const double median = all.sqnr_db.at(all.sqnr_db.size() / 2);
@@ -67,7 +65,7 @@ TEST(RandomGraphs, EveryCoreGivesTheReferenceBytes) {
   EXPECT_GT(all.fused_tables, 0);
   EXPECT_GT(median, 30);
   EXPECT_LT(saturated, 0.1);
-  EXPECT_GT(all.streamed, 20 * (end - first) / kUsualGraphs);
+  EXPECT_GT(all.streamed, 20 * (end - first) / kGraphsInAFirmware);
 }
 
 TEST(RandomGraphs, TheUsersFlagsAndInterruptsChangeNothing) {
