@@ -56,7 +56,7 @@ double step_value(const Pointwise::Step& step, double x, double y) {
     case Function::Sigmoid:
       return 1 / (1 + std::exp(-x));
     case Function::Sign:
-      return x == 0 ? 0 : std::copysign(1.0, x);
+      return x == 0 || std::isnan(x) ? 0 : std::copysign(1.0, x);
     case Function::Silu:
       return x / (1 + std::exp(-x));
     case Function::Sin:

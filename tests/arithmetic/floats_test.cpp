@@ -77,8 +77,7 @@ std::vector<TestLayer> float_extremes() {
   }
   layers.push_back(float_function({}));
   layers.push_back(float_function({{Pow, 2}}));
-  // The gate takes NaN out, to which the reference gives a sign and the kernels none.
-  layers.push_back(float_function({{Abs}, {Gate, 0, 0, 0, 1}, {Sign, 0, 0, 2}}));
+  layers.push_back(float_function({{Sign}}));
   for (const Function function : {Mul, Gate, Minimum, Maximum})
     layers.push_back(float_function({{Affine, -0.5F, 1}, {function, 0, 0, 0, 1}}));
   std::vector<Pointwise::Step> longest;
