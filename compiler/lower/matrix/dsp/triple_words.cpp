@@ -1,5 +1,11 @@
 #include "compiler/lower/matrix/dsp/triple_words.h"
 
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "compiler/ir/shape.h"
+
 namespace thimble::dsp {
 namespace {
 
