@@ -73,14 +73,27 @@ inline int32_t in_vectors(Format, const T*, const T*, const T*, const uint8_t*, 
 }
 
 #ifdef __ARM_FEATURE_MVE
-// q0 and q1 the first and second bytes of 16 pixels, q2 codes, q3 their places, q4 and q5 masks.
+// q0 and q1 the first and second bytes of 16 pixels, q2 reds, q7 greens, q6 blues, q3 their places,
+// q4 and q5 masks. Codes that lie side by side are stored as three halfwords for each two pixels,
+// which is half as many lanes to scatter.
 template <int32_t kPixelStride, int32_t kChannelStride, int kHighByte>
 inline int32_t in_vectors(Rgb565Fields<kHighByte>, const int8_t* reds, const int8_t* greens,
                           const int8_t* blues, const uint8_t* from, int8_t* to, int32_t count) {
+  constexpr bool kInPairs = kPixelStride == 3 && kChannelStride == 1;
+  const int32_t lead = kInPairs && count > 0 && reinterpret_cast<uintptr_t>(to) % 2 != 0 ? 1 : 0;
+  if (lead != 0) {
+    const Colour colour = Rgb565Fields<kHighByte>::read(from);
+    *to++ = reds[colour.red];
+    *to++ = greens[colour.green];
+    *to++ = blues[colour.blue];
+    from += 2;
+  }
   uint8_t places[16];
-  for (int i = 0; i < 16; ++i) places[i] = static_cast<uint8_t>(i * kPixelStride);
-  int8_t* to_green = to + kChannelStride;
-  int8_t* to_blue = to + 2 * kChannelStride;
+  for (int i = 0; i < 16; ++i)
+    places[i] = static_cast<uint8_t>(kInPairs && i % 2 != 0 ? 0 : i * kPixelStride);
+  int8_t* second = to + (kInPairs ? 2 : kChannelStride);
+  int8_t* third = to + (kInPairs ? 4 : 2 * kChannelStride);
+  const int32_t vectors = (count - lead) / 16;
   __asm__ volatile(
       "vldrb.8 q3, [%[places]]\n"
       "vmov.i8 q4, #31\n"
@@ -92,24 +105,34 @@ inline int32_t in_vectors(Rgb565Fields<kHighByte>, const int8_t* reds, const int
       "vldrb.u8 q2, [%[reds], q6]\n"
       "vshr.u8 q6, q%c[low], #5\n"
       "vsli.8 q6, q%c[high], #3\n"
-      "vstrb.8 q2, [%[to], q3]\n"
       "vand q6, q6, q5\n"
+      "vldrb.u8 q7, [%[greens], q6]\n"
+      "vand q%c[low], q%c[low], q4\n"
+      "vldrb.u8 q6, [%[blues], q%c[low]]\n"
+      ".if %c[in_pairs]\n"
+      "vmov q%c[high], q2\n"
+      "vsli.16 q%c[high], q7, #8\n"
+      "vstrh.16 q%c[high], [%[to], q3]\n"
+      "vmovnb.i16 q2, q6\n"
+      "vstrh.16 q2, [%[second], q3]\n"
+      "vsri.16 q6, q7, #8\n"
+      "vstrh.16 q6, [%[third], q3]\n"
+      ".else\n"
+      "vstrb.8 q2, [%[to], q3]\n"
+      "vstrb.8 q7, [%[second], q3]\n"
+      "vstrb.8 q6, [%[third], q3]\n"
+      ".endif\n"
       "add %[to], %[to], %[step]\n"
-      "vldrb.u8 q2, [%[greens], q6]\n"
-      "vand q6, q%c[low], q4\n"
-      "vstrb.8 q2, [%[to_green], q3]\n"
-      "add %[to_green], %[to_green], %[step]\n"
-      "vldrb.u8 q2, [%[blues], q6]\n"
-      "vstrb.8 q2, [%[to_blue], q3]\n"
-      "add %[to_blue], %[to_blue], %[step]\n"
+      "add %[second], %[second], %[step]\n"
+      "add %[third], %[third], %[step]\n"
       "le lr, 1b\n"
       "2:"
-      : [from] "+&r"(from), [to] "+&r"(to), [to_green] "+&r"(to_green), [to_blue] "+&r"(to_blue)
-      : [places] "r"(places), [vectors] "r"(count / 16), [reds] "r"(reds), [greens] "r"(greens),
+      : [from] "+&r"(from), [to] "+&r"(to), [second] "+&r"(second), [third] "+&r"(third)
+      : [places] "r"(places), [vectors] "r"(vectors), [reds] "r"(reds), [greens] "r"(greens),
         [blues] "r"(blues), [step] "i"(16 * kPixelStride), [high] "i"(kHighByte),
-        [low] "i"(1 - kHighByte)
-      : "lr", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "memory");
-  return count / 16 * 16;
+        [low] "i"(1 - kHighByte), [in_pairs] "i"(kInPairs ? 1 : 0)
+      : "lr", "q0", "q1", "q2", "q3", "q4", "q5", "q6", "q7", "memory");
+  return lead + 16 * vectors;
 }
 #endif
 
@@ -128,9 +151,14 @@ inline void to_colour(const T* reds, const T* greens, const T* blues, const void
 #endif
   while (from != end) {
     const Colour colour = Format::read(from);
-    to[0] = reds[colour.red];
-    to[kChannelStride] = greens[colour.green];
-    to[2 * kChannelStride] = blues[colour.blue];
+#ifdef __thumb2__  // neighbouring loads take a cycle less, but Armv6-M lacks the registers
+    const T red = reds[colour.red], green = greens[colour.green], blue = blues[colour.blue];
+#else
+    const T &red = reds[colour.red], &green = greens[colour.green], &blue = blues[colour.blue];
+#endif
+    to[0] = red;
+    to[kChannelStride] = green;
+    to[2 * kChannelStride] = blue;
     to += kPixelStride;
     from += Format::kBytes;
   }

@@ -161,20 +161,24 @@ TEST(Camera, HeliumFlipsSignsToTheByte) {
 }
 
 TEST(Camera, HeliumLooksUpRgb565) {
-  // Three tables, 37 pixels at an odd address, and their codes side by side and in planes.
-  const Array bytes = Random(1).array({DType::Int8, {440}});
+  // Three tables, 37 pixels at an odd address, and their codes in planes, and side by side at an
+  // odd and an even address.
+  const Array bytes = Random(1).array({DType::Int8, {560}});
   std::vector<int64_t> expected = bytes.integers();
   for (int64_t i = 0; i < 37; ++i) {
     const int64_t first = expected[129 + 2 * i] & 0xFF, second = expected[130 + 2 * i] & 0xFF;
     for (const bool planar : {false, true}) {
       const int64_t word = planar ? 256 * first + second : 256 * second + first;
       const std::array entries = {word / 2048, 32 + word / 32 % 64, 96 + word % 32};
-      for (int64_t c = 0; c < 3; ++c)
+      for (int64_t c = 0; c < 3; ++c) {
         expected[planar ? 320 + 37 * c + i : 205 + 3 * i + c] = expected[entries[c]];
+        if (planar) expected[440 + 3 * i + c] = expected[entries[c]];
+      }
     }
   }
   EXPECT_EQ(after_on_helium(
                 "to_colour<Rgb565Fields<1>, 3, 1>(at, at + 32, at + 96, at + 129, at + 205, 37);"
+                "to_colour<Rgb565Fields<0>, 3, 1>(at, at + 32, at + 96, at + 129, at + 440, 37);"
                 "to_colour<Rgb565Fields<0>, 1, 37>(at, at + 32, at + 96, at + 129, at + 320, 37);",
                 bytes),
             expected);
