@@ -352,6 +352,15 @@ TEST(DspMatrix, Triples) {
       {.prefix = "dsp.triples", .simulator = {.compiler = "clang"}, .spare_scratch = spare});
 }
 
+// A row of staged weights that is one pair longer than a load reaches.
+TEST(Armv6mMatrix, DepthsAroundTheReachOfALoad) {
+  Random random(42);
+  ThumbLayers layers;
+  for (int64_t depth = 63; depth <= 71; ++depth)
+    layers.push_back(conv_layer(random, {{1, 16, 8, depth}, 16}));
+  check_kernels("cortex-m0plus", layers, {.prefix = "armv6m.conv", .spare_scratch = {8'000}});
+}
+
 TEST(Armv6mMatrix, SumsAroundTheLimitOfTheShortRescale) {
   ThumbLayers layers;
   for (const int64_t depth : {127, 128, 200}) {

@@ -259,7 +259,8 @@ class PairMultiplyWriter {
         code_.steps_per_pass(
             pairs / parts / word_pairs_, runs * channels_ * parts, 4, [&] { write(word_pairs_); },
             {.most = kLoadReach / (word_pairs_ * pair_bytes_), .evenly = rows_ != nullptr});
-    const int64_t looped = pairs < 2 * body ? 0 : pairs / body * body;
+    const bool is_short = pairs < 2 * body && pairs * pair_bytes_ <= kLoadReach;
+    const int64_t looped = is_short ? 0 : pairs / body * body;
     code_ << ldr(r0, walk_.tile());
     if (looped > 0) {
       if (rows_) code_ << ldr(r2, length_);
