@@ -246,7 +246,15 @@ int64_t Code::steps_per_pass(int64_t steps, double runs, int turn, const Body& s
 
 std::optional<Routine> Code::try_finish(std::string name, std::string type) {
   Instructions& code = listing_.instructions;
-  if (!schedule_and_allocate(code, target_, aliasing_, pool_, results_)) return std::nullopt;
+  const Instructions written = target_.drafts ? Instructions() : code;
+  if (!schedule_and_allocate(code, target_, aliasing_, pool_, results_)) {
+    if (target_.drafts) return std::nullopt;
+    // It was chosen by its draft, whose order may fit the registers where a better one does not.
+    Target drafting = target_;
+    drafting.drafts = true;
+    code = written;
+    if (!schedule_and_allocate(code, drafting, aliasing_, pool_, results_)) return std::nullopt;
+  }
   if (target_.conventions.reserves_r9 && vacate_r9(code, results_, sp[frame_bytes_])) slot(2);
   Routine routine{std::move(name), std::move(type)};
   routine.stack_bytes = add_frame(code, target_, frame_bytes_);

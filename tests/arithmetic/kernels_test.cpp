@@ -4,6 +4,7 @@
 #include "compiler/ops/pointwise.h"
 #include "compiler/ops/pool2d.h"
 #include "compiler/ops/reduce.h"
+#include "compiler/ops/softmax.h"
 #include "tests/arithmetic/cases.h"
 #include "tests/support/kernel_harness.h"
 
@@ -93,6 +94,13 @@ TEST(ArithmeticKernels, FloatsAndPlainIntegers) {
     layers.push_back(make_layer(make_op(op), {{random.array({dtype, {3, 20}})}}));
   }
   check_kernels("cortex-m4", layers, {.prefix = "scalar."});
+}
+
+// The best order of one of its loops has no allocation, though its draft has.
+TEST(ArithmeticKernels, ALoopWhoseDraftFitsTheRegistersIsWritten) {
+  Random random(7);
+  const TensorType input{DType::Int8, {1, 32, 4, 3}, Quantization::per_tensor(2.1399848F, -74)};
+  check_kernels("cortex-m55", {make_layer(make_op(Softmax()), {{random.array(input)}})});
 }
 
 }  // namespace
