@@ -82,6 +82,7 @@ Lowering lower_tuned_sum(const Layer& layer, InstructionSet set) {
   const Operations each =
       across ? Operations{.plain = 2, .stores = 1, .branches = 1}
              : Operations{.plain = 2.75, .loads = 1, .stores = 1, .branches = 0.25};
+  const int64_t runs = x.elements() / length, whole_chunks = length / chunk;
   const std::string type(c_type(x.dtype));
   return by_single_rows(along_lines(
       layer, op.axis,
@@ -97,7 +98,7 @@ Lowering lower_tuned_sum(const Layer& layer, InstructionSet set) {
        .scratch_bytes = 4 * chunk,
        .in_place = true,
        .cycles = cycles_of(layer, 1, cost::kStep) + cycles_of(layer, outer * length, each) +
-                 x.elements() / length * (length / chunk * call(chunk) + call(length % chunk))}));
+                 runs * (whole_chunks * call(chunk) + call(length % chunk))}));
 }
 
 }  // namespace

@@ -276,6 +276,7 @@ Lowering lower_planes(const Layer& layer) {
     };
     const int64_t channels = conv.input_channels, groups = count(pixels) * count(lines);
     const int64_t group_bytes = convolve->bytes / (std::ssize(pixels) * std::ssize(lines));
+    const int64_t whole_chunks = channels / layout.channels;
     const Array weights = writer.pack(filters, conv.input_zero_point);
     Kernel kernel{.header = "dsp/planes.h",
                   .function = fmt::format("dsp::planes<{}>", c_type(conv.dtype)),
@@ -289,8 +290,7 @@ Lowering lower_planes(const Layer& layer) {
                   .scratch_bytes = layout.bytes(),
                   .per_image = true,
                   .in_place = in_place,
-                  .cycles = glue_cycles(target, 25) +
-                            channels / layout.channels * chunk_cycles(layout.channels) +
+                  .cycles = glue_cycles(target, 25) + whole_chunks * chunk_cycles(layout.channels) +
                             chunk_cycles(channels % layout.channels),
                   .stalls = ceil_div(channels, layout.channels) *
                                 thumb::refetch_stalls(target, split.bytes + convolve->bytes) +
