@@ -96,6 +96,12 @@ TEST(RandomGraphs, TheOtherTargetsAgreeToo) {
       {});
 }
 
+// Here a tanh is merged into the float layer, and one of its results lies next to a tie between two
+// codes. The last bits of Helium's tanh put it on the other side.
+TEST(RandomGraphs, AFunctionMergedIntoTheFloatLayerIsNoFalseAlarm) {
+  expect_agreement(101'558, 1, {"cortex-m55"}, {.flags = {"-O1"}});
+}
+
 TEST(RandomGraphs, SanitizersFindNothingOnTheHost) {
   expect_agreement(1'000'000, 40, {"host"},
                    {.flags = {"-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"}});

@@ -7,6 +7,8 @@
 #include "compiler/driver/compile.h"
 #include "compiler/ir/spelling.h"
 #include "compiler/ops/binary.h"
+#include "compiler/ops/convert.h"
+#include "compiler/ops/pointwise.h"
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/support/evaluate.h"
 #include "compiler/ops/tabled_layer.h"
@@ -129,9 +131,33 @@ Graph with_state_as_ports(Graph graph, PassOptions& options) {
   return graph;
 }
 
+// Whether it only picks among floats, or rounds each result once, as every core does alike.
+bool rounds_alike(const Node& node) {
+  if (const auto* const program = node.as<Pointwise>()) {
+    return std::ranges::all_of(program->steps, [](const Pointwise::Step& step) {
+      using enum Function;
+      return step.function == LeakyRelu || step.function == Clamp || step.function == Abs;
+    });
+  }
+  return node.as<Binary>() || node.as<Convert>() ||
+         (node.op->role(0) == InputRole::Shared && !node.op->traits().averages);
+}
+
+// The float layer starts out exact, but a pass may merge its neighbours into it.
+bool float_layer_is_exact(const Graph& graph) {
+  return std::ranges::all_of(graph.nodes, [&](const Node& node) {
+    return node.name != kFloatLayer || !graph[node.outputs[0]].type.is_float() ||
+           rounds_alike(node);
+  });
+}
+
 // Sums and functions in float round differently on the device, so they cannot be held to its bytes.
 Compilation compile_exactly(const Graph& graph, CompileOptions options) {
   Compilation compilation = compile(graph, options);
+  if (!float_layer_is_exact(compilation.quantized.graph)) {
+    options.quantize.float_layers.clear();
+    compilation = compile(graph, options);
+  }
   const auto& assessment = compilation.quantized.assessment;
   if (!assessment || std::ranges::count(assessment->repairs, "float32", &Repair::kind) == 0)
     return compilation;
