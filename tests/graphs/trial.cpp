@@ -1,15 +1,16 @@
 #include "tests/graphs/trial.h"
 
-#include <array>
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "compiler/data/files.h"
 #include "compiler/driver/compile.h"
+#include "compiler/ir/control.h"
 #include "compiler/ir/spelling.h"
 #include "compiler/ops/binary.h"
 #include "compiler/ops/convert.h"
 #include "compiler/ops/pointwise.h"
-#include "compiler/ops/reduce.h"
 #include "compiler/ops/support/evaluate.h"
 #include "compiler/ops/tabled_layer.h"
 #include "tests/graphs/fleet.h"
@@ -35,15 +36,26 @@ std::vector<Sample> as_buffers(const Graph& graph, std::vector<Sample> samples) 
   return samples;
 }
 
-// From and to the source model's shapes, with outputs as floats.
-std::vector<Sample> predict(const Graph& graph, const std::vector<Sample>& samples) {
+// From and to the source model's shapes.
+std::vector<Sample> decoded_outputs(const Graph& graph, const std::vector<Sample>& samples) {
   std::vector<Sample> results = interpret(graph, as_buffers(graph, samples));
   const std::vector<Buffer> buffers = graph.buffers(graph.outputs);
   for (Sample& result : results) {
     for (size_t i = 0; i < result.size(); ++i)
-      result[i] = to_float(buffers[i].to_source(buffers[i].decode(result[i])));
+      result[i] = buffers[i].to_source(buffers[i].decode(result[i]));
   }
   return results;
+}
+
+std::vector<Sample> as_floats(std::vector<Sample> samples) {
+  for (Sample& sample : samples) {
+    for (Array& array : sample) array = to_float(array);
+  }
+  return samples;
+}
+
+std::vector<Sample> predict(const Graph& graph, const std::vector<Sample>& samples) {
+  return as_floats(decoded_outputs(graph, samples));
 }
 
 struct Power {
@@ -76,24 +88,59 @@ bool agree(const std::vector<Sample>& exact, const std::vector<Sample>& actual, 
   return wrong <= 1;
 }
 
-// In a channel that is all but constant, rounding moves an argmax in any sample. The output must
-// then be exactly the argmax of the simplified operand, and that operand must be right.
-bool is_argmax_of_rounded_operand(const RandomModel& model, const PassOptions& options,
-                                  const std::vector<Sample>& actual, size_t output) {
+// The nodes that make a tensor of indices or truths out of other values, and those values.
+struct Decision {
+  std::set<int> nodes;
+  std::set<TensorId> operands;
+
+  void trace(const Graph& graph, const Uses& uses, TensorId id) {
+    if (graph[id].constant) return;
+    const std::optional<int> producer = uses.producer(id);
+    if (!producer || graph[id].type.is_real() || graph.nodes[*producer].as<control::Marker>()) {
+      operands.insert(id);
+    } else if (nodes.insert(*producer).second) {
+      for (const TensorId input : graph.nodes[*producer].inputs) trace(graph, uses, input);
+    }
+  }
+
+  std::map<TensorId, Array> replay(const Graph& graph, std::map<TensorId, Array> values) const {
+    for (const int index : nodes) {
+      const Node& node = graph.nodes[index];
+      std::vector<Array> inputs;
+      inputs.reserve(node.inputs.size());
+      for (const TensorId id : node.inputs)
+        inputs.push_back(graph[id].constant ? *graph[id].constant : values.at(id));
+      const std::vector<Array> results = evaluate(*node.op, inputs, graph.types(node.outputs));
+      for (size_t i = 0; i < results.size(); ++i) values.emplace(node.outputs[i], results[i]);
+    }
+    return values;
+  }
+};
+
+// Among values that are all but equal, rounding moves a discrete result in any sample. The output
+// must then be exactly what its operators make of the simplified operands, and those must be right.
+bool follows_from_rounded_operands(const RandomModel& model, const PassOptions& options,
+                                   const std::vector<Sample>& actual, size_t output) {
   const TensorId id = model.graph.outputs[output].tensor;
-  const TensorType& type = model.graph[id].type;
-  const std::optional<int> producer = Uses(model.graph).producer(id);
-  if (!producer || type.dtype != DType::Int32) return false;
-  const Node& node = model.graph.nodes[*producer];
-  if (!node.as<Reduce>()) return false;
+  Decision decision;
+  decision.trace(model.graph, Uses(model.graph), id);
+  if (decision.nodes.empty()) return false;
 
   Graph probe = model.graph;
-  Builder(probe).output("operand", node.inputs[0]);
-  const std::vector<Sample> rounded = predict(simplified(probe, options), model.samples);
-  if (!agree(predict(probe, model.samples), rounded, probe.outputs.size() - 1)) return false;
+  const size_t first = probe.outputs.size();
+  for (const TensorId operand : decision.operands)
+    Builder(probe).output(fmt::format("operand{}", operand), operand);
+  const std::vector<Sample> exact = predict(probe, model.samples);
+  const std::vector<Sample> rounded = decoded_outputs(simplified(probe, options), model.samples);
+  for (size_t port = first; port < probe.outputs.size(); ++port) {
+    if (!agree(exact, as_floats(rounded), port)) return false;
+  }
   for (size_t sample = 0; sample < actual.size(); ++sample) {
-    const Array indices = evaluate(*node.op, std::array{rounded[sample].back()}, {&type, 1})[0];
-    if (to_float(indices) != actual[sample][output]) return false;
+    std::map<TensorId, Array> values;
+    for (size_t port = first; const TensorId operand : decision.operands)
+      values.emplace(operand, rounded[sample][port++]);
+    if (to_float(decision.replay(model.graph, values).at(id)) != actual[sample][output])
+      return false;
   }
   return true;
 }
@@ -260,7 +307,7 @@ TrialResults run_trials(const std::vector<Recipe>& recipes, const std::vector<st
       const std::vector<Sample> simple = predict(compilation.source, model.samples);
       for (size_t output = 0; output < model.graph.outputs.size(); ++output) {
         if (!agree(exact, simple, output) &&
-            !is_argmax_of_rounded_operand(model, options.passes, simple, output))
+            !follows_from_rounded_operands(model, options.passes, simple, output))
           internal_error("simplifying changed output {}", output);
       }
       const std::vector<Sample> predicted = predict(graph, model.samples);
