@@ -108,11 +108,11 @@ class Clusterer {
     Encodings result{.visible = visible_};
     for (const Tensor& tensor : graph_.tensors) result.types.push_back(tensor.type);
     result.narrowed.resize(graph_.tensors.size());
-    for (const Port& port : graph_.inputs) encode(port.tensor, 0, result);
-    for (const State& state : graph_.states) encode(state.current, 0, result);
-    for (const Node& node : graph_.nodes) {
-      for (const TensorId id : node.outputs) encode(id, finest_scale(node, result.types), result);
-    }
+    encode_all(result);
+    // A coarser tensor may ask the same of its readers' outputs, and round a loop without end.
+    constexpr int kMostRounds = 4;
+    for (int round = 0; round < kMostRounds && coarsen_shared_outputs(result.types); ++round)
+      encode_all(result);
     return result;
   }
 
@@ -121,6 +121,7 @@ class Clusterer {
     std::vector<TensorId> members;
     std::vector<TensorId> watched;  // the members that may still matter
     std::optional<Quantization> fixed;
+    bool chosen = false;  // `fixed` comes from the data, and not from the model or the user
   };
 
   Cluster& cluster(TensorId id) { return clusters_[owner_[id]]; }
@@ -336,9 +337,11 @@ class Clusterer {
     };
     const bool wide = widths_.tensors[node.output()] == DType::Int16;
     if (weighted::has_constants(graph_, node)) {
-      return largest_output(*graph_[node.inputs[1]].constant, *graph_[node.inputs[2]].constant,
-                            reach(node.inputs[0])) *
-             (wide ? 0x1p-34F : 0x1p-28F);
+      const float largest = largest_output(*graph_[node.inputs[1]].constant,
+                                           *graph_[node.inputs[2]].constant, reach(node.inputs[0]));
+      if (!wide) return largest * 0x1p-28F;
+      // The rescale must also stay below 2^14 if the weights are later given 4 bits, and fitted.
+      return std::max(largest * 0x1p-34F, reach(node.inputs[1]) * 0x1p-29F * reach(node.inputs[0]));
     }
     if (node.as<Attention>()) return reach(node.inputs[Attention::kValues]) * 0x1p-25F;
     if (node.as<Embedding>()) return reach(node.inputs[1]) * 0x1p-28F;
@@ -376,6 +379,33 @@ class Clusterer {
     });
   }
 
+  // Whether the scale had to change.
+  static bool coarsen(Cluster& cluster, float finest) {
+    // The bound may itself have overflowed; under this scale every code is still a float.
+    finest = std::min(finest, 0x1p111F);
+    if (!cluster.chosen || !(cluster.fixed->scales[0] < finest)) return false;
+    cluster.fixed->scales[0] = finest;
+    return true;
+  }
+
+  // A cluster's scale is chosen for its first member, and may be too fine for a later layer's sums.
+  bool coarsen_shared_outputs(const std::vector<TensorType>& types) {
+    bool changed = false;
+    for (const Node& node : graph_.nodes) {
+      if (weighted::has_constants(graph_, node) || node.as<BatchMatmul>())
+        changed |= coarsen(cluster(node.output()), finest_scale(node, types));
+    }
+    return changed;
+  }
+
+  void encode_all(Encodings& result) {
+    for (const Port& port : graph_.inputs) encode(port.tensor, 0, result);
+    for (const State& state : graph_.states) encode(state.current, 0, result);
+    for (const Node& node : graph_.nodes) {
+      for (const TensorId id : node.outputs) encode(id, finest_scale(node, result.types), result);
+    }
+  }
+
   void encode(TensorId id, float finest, Encodings& result) {
     if (!graph_[id].type.is_real()) return;
     const DType dtype = widths_.tensors[id];
@@ -385,8 +415,8 @@ class Clusterer {
       own.fixed = choose_parameters(evidence(id), dtype, method_);
       if (dtype == DType::Int8 && holds_queries(own))
         own.fixed = symmetric_parameters(representable(fixed_type(id)));
-      // The bound may itself have overflowed; under this scale every code is still a float.
-      own.fixed->scales[0] = std::max(own.fixed->scales[0], std::min(finest, 0x1p111F));
+      own.chosen = true;
+      coarsen(own, finest);
     }
     result.types[id] = {dtype, graph_[id].type.shape, own.fixed};
     if (dtype != DType::Int16) return;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 
 #include "compiler/data/files.h"
@@ -54,6 +55,50 @@ TEST(Quantize, GivesPerChannelWeightsAndAsymmetricActivations) {
   EXPECT_EQ(count_requantizations(graph), 0);
   EXPECT_GT(model.sqnr(graph), 38);
   EXPECT_THAT(model.warnings, ::testing::IsEmpty());
+}
+
+// Its two weights cancel on `twice`, which holds one value two times, and leave a faint bias.
+TensorId nearly_dead_layer(FloatModel& model, const std::string& name, TensorId twice,
+                           float weight) {
+  const TensorId y = model.linear(name, twice, 1);
+  std::ranges::copy(std::array{weight, -weight}, model.constant_of(y, 1).begin());
+  model.constant_of(y, 2)[0] = 1e-6F;
+  return y;
+}
+
+TEST(Quantize, GivesNearlyDeadLayersScalesThatTheyCanRescaleTo) {
+  for (const int weight_bits : {8, 4}) {
+    for (const bool shares_scale : {false, true}) {
+      SCOPED_TRACE(fmt::format("{} bits, shared: {}", weight_bits, shares_scale));
+      FloatModel model;
+      const TensorId x = model.input("x", {1, 1});
+      Concat concat;
+      concat.axis = 1;
+      const TensorId twice = model.add("twice", concat, {x, x});
+      const TensorId faint = nearly_dead_layer(model, "faint", twice, 0x1p-10F);
+      const TensorId strong = nearly_dead_layer(model, "strong", twice, 4);
+      model.output(shares_scale ? model.add("both", concat, {faint, strong}) : strong);
+      if (!shares_scale) model.output(faint);
+      const TemporaryFolder folder;
+      QuantizeOptions options;
+      options.equalize = false;
+      options.int16_layers = {"twice", "faint", "strong"};
+      options.settings = folder / "settings.json";
+      write_file(folder / "settings.json",
+                 fmt::format(R"({{"format_version": 1, "layers": {{"*": {{"weight_bits": {}}}}}}})",
+                             weight_bits));
+      options.min_sqnr = 0;
+      const Graph graph = model.repair(options).graph;
+
+      const Node& node = graph.nodes[Uses(graph).producer(strong).value()];
+      const Array& weights = graph[node.inputs[1]].constant.value();
+      EXPECT_EQ(graph[strong].type.dtype, DType::Int16);
+      EXPECT_EQ(weights.integers()[0] <= 7, weight_bits == 4);
+      EXPECT_LT(graph[node.inputs[0]].type.scale() * weights.type().quantization->scale(0) /
+                    graph[strong].type.scale(),
+                16384);
+    }
+  }
 }
 
 TEST(Quantize, KeepsSixteenBitSumsWithin32BitsWhereThatCostsLittle) {
