@@ -243,6 +243,12 @@ std::vector<TestLayer> edge_layers(Random& random) {
     op.width = dtype == DType::Int8 ? 8 : 12;
     layers.push_back(make_layer(make_op(op), {{random.activations({1, 3, 4, 19}, dtype)}}));
   }
+  // A step just short of one repeats a row, though there are no more rows than before.
+  Resize barely;
+  barely.height = 6;
+  barely.width = 4;
+  barely.step_y = 0.9F;
+  layers.push_back(make_layer(make_op(barely), {{random.activations({1, 6, 4, 8})}}));
   // Enlargements by weights of few bits. Each comes twice, so that both candidates have their turn.
   for (const auto& [factor, channels] : {std::pair(2, 16), {2, 13}, {4, 9}, {8, 4}, {2, 1030}}) {
     Resize op;

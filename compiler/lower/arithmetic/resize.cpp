@@ -120,7 +120,9 @@ Lowering lower_tuned_resize(const Layer& layer, InstructionSet set) {
   if (blends) columns.insert(columns.end(), x.weights.begin(), x.weights.end());
 
   // Only the first of equal rows goes pixel by pixel.
-  const int64_t calls = out[0] * (blends ? out[1] : std::min(input.shape[1], out[1]));
+  int64_t calls = 0;
+  for (int64_t i = 0; i < out[1]; ++i)
+    calls += blends || i == 0 || rows[i] != rows[i - 1] ? out[0] : 0;
   const lanes::LoopShape shape{
       .type = "ResizeRow",
       .streams = {{input.dtype}, {input.dtype, channels}, {DType::Int32, 1, false}},
