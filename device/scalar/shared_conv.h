@@ -79,6 +79,8 @@ inline void shared_conv(const SharedConv<T>& p, const T* input, T* output, Rows 
           }
         }
         const Sum sums[] = {a, b, c, d};
+        // At -O3 each copy of the rescale would take flash.
+#pragma GCC unroll 1
         for (int32_t i = 0; i < 4; ++i)
           output[channel + i] = Products<T>::finish(p.finish, channel + i, sums[i]);
       }
