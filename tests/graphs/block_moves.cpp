@@ -53,7 +53,8 @@ TensorId some_moves(Workshop& outer, TensorId x, unsigned samples) {
   Tensors reals = outer.reals;
   Tensors unused_outputs;
   Workshop w{outer.b, outer.random, reals, unused_outputs, samples, outer.depth + 1};
-  for (int64_t count = w.random.integer(0, 2); count > 0; --count) {
+  // No move takes a scalar.
+  for (int64_t count = w.random.integer(0, 2); count > 0 && w.b.type(x).rank() > 0; --count) {
     const size_t nodes = graph.nodes.size();
     const size_t states = graph.states.size();
     const Move move = w.random.chance(0.2F)
