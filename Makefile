@@ -61,14 +61,13 @@ fuzz: python-env
 	$(PYTHON_ENV)/bin/python tests/live/fuzz_seeds.py build/fuzzing/corpus
 	printf '%s\n' $(FUZZ_TARGETS) | xargs -P $(JOBS) -I {} tests/fuzz/run build/fuzzing {} $(FUZZ_SECONDS)
 
-lint: build-tests python-package
+lint: build-tests check-hosts
 	@scripts/install-packages lint
 	scripts/lint build $(PYTHON_ENV)
-	$(PYTHON_ENV)/bin/python scripts/check_hosts.py build
 
-# Every source, for macOS and Windows. `lint` does those that touch the system.
+# Every source, for macOS and Windows.
 check-hosts: python-package
-	$(PYTHON_ENV)/bin/python scripts/check_hosts.py build --all
+	$(PYTHON_ENV)/bin/python scripts/check_hosts.py build
 
 docs: build-tests
 	THIMBLE_WRITE_DOCS=1 build/test_docs --gtest_brief=1

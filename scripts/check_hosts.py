@@ -1,6 +1,6 @@
 """Compiles the sources for macOS and Windows, with the clang and the headers that Zig brings.
 
-By default it takes those that touch the system; with --all, every one. It links and runs nothing.
+It links and runs nothing.
 """
 
 import argparse
@@ -20,9 +20,6 @@ HOSTS = {
     # As cmake/dependencies.cmake has them.
     "x86_64-windows-gnu": ["-DNOMINMAX", "-DNOGDI", "-DWIN32_LEAN_AND_MEAN", "-D_USE_MATH_DEFINES"],
 }
-TOUCHES_THE_SYSTEM = re.compile(
-    r"#include <(uv\.h|unistd\.h|fcntl\.h|sys/|csignal)|_WIN32|__APPLE__"
-)
 # The libraries' headers are the same on every host, and the C library's beside them are not.
 LIBRARY_HEADERS = """CLI fast_float flatbuffers fmt gemmlowp google libexif nlohmann sndfile.h
     tiff*.h uv uv.h webp zip*.h"""
@@ -41,7 +38,7 @@ def link_library_headers(folder: Path) -> None:
         (folder / "absent" / name).write_text("")
 
 
-def units(build: Path, everything: bool) -> list[tuple[Path, list[str]]]:
+def units(build: Path) -> list[tuple[Path, list[str]]]:
     """Each source, with the build's own definitions and include path."""
     found = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
@@ -49,21 +46,13 @@ def units(build: Path, everything: bool) -> list[tuple[Path, list[str]]]:
             continue
         command = entry["command"].replace("-isystem ", "-isystem")
         flags = [word for word in shlex.split(command) if word.startswith(("-D", "-I", "-isystem"))]
-        unit = Path(entry["file"])
-        if everything:
-            found.append((unit, flags))
-            continue
-        parts = (
-            re.findall(r'#include "(.*)"', unit.read_text()) if unit.suffix == ".cxx" else [unit]
-        )
-        found += [(Path(p), flags) for p in parts if TOUCHES_THE_SYSTEM.search(Path(p).read_text())]
+        found.append((Path(entry["file"]), flags))
     return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a folder in which the program is built")
-    parser.add_argument("--all", action="store_true")
     parser.add_argument("--only", default="", help="a pattern for the units' paths")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
@@ -71,7 +60,7 @@ def main() -> None:
     link_library_headers(work)
     jobs = [
         (host, unit, flags)
-        for unit, flags in units(arguments.build, arguments.all)
+        for unit, flags in units(arguments.build)
         for host in HOSTS
         if re.search(arguments.only, str(unit))
     ]

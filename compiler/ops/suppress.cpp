@@ -42,7 +42,7 @@ class Suppressor {
     for (int32_t label = 0; label < classes_; ++label)
       std::ranges::copy(survivors(label), std::back_inserter(all));
     if (!op_.by_class) std::ranges::stable_sort(all, std::greater(), &Detection::score);
-    all.resize(std::min(std::ssize(all), op_.capacity));
+    all.resize(std::min<int64_t>(std::ssize(all), op_.capacity));
     for (size_t i = 0; i < all.size(); ++i) {
       outputs[0].mutable_values<int32_t>()[i] = all[i].box;
       outputs[1].mutable_values<int32_t>()[i] = all[i].label;

@@ -179,7 +179,7 @@ Fields gain_fields(const InverseSpectrum& op, std::vector<int32_t> gains) {
   const bool is_even = std::ranges::adjacent_find(gains, std::not_equal_to()) == gains.end();
   const int64_t period = is_even ? 1 : op.hop;
   const int64_t repeat_at =
-      std::min(is_even ? 1 : std::max(op.size - op.start, op.hop), std::ssize(gains));
+      std::min<int64_t>(is_even ? 1 : std::max(op.size - op.start, op.hop), std::ssize(gains));
   int64_t repeated = 0;
   for (int64_t at = repeat_at; at < std::ssize(gains) && gains[at] == gains[at - period]; ++at)
     ++repeated;

@@ -108,7 +108,7 @@ class RowFinisher {
   template <typename Sum>
   void write(std::span<const int16_t* const> rows, size_t blocks, int64_t stride, const Sum& sum,
              Array& result, int64_t first_row = 0) const {
-    std::vector<int32_t> sums(std::min(kRowsAtOnce, std::ssize(rows)) * stride);
+    std::vector<int32_t> sums(std::min<int64_t>(kRowsAtOnce, std::ssize(rows)) * stride);
     std::vector<int64_t> totals;
     for (int64_t first = 0; first < std::ssize(rows); first += kRowsAtOnce) {
       const auto some = rows.subspan(first, std::min(kRowsAtOnce, std::ssize(rows) - first));

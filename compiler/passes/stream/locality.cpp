@@ -37,7 +37,8 @@ class Examiner {
       : graph_(graph),
         node_(node),
         inputs_(inputs),
-        first_(std::ranges::find_if(inputs, &std::optional<TimeAxis>::has_value) - inputs.begin()),
+        first_(std::ranges::find_if(inputs, [](const auto& axis) { return axis.has_value(); }) -
+               inputs.begin()),
         time_(inputs.at(first_).value()),
         shape_(graph[node.inputs[first_]].type.shape),
         is_last_(time_.axis + 1 == std::ssize(shape_)) {}

@@ -84,7 +84,7 @@ int64_t most_waiting(const std::vector<Pointwise::Step>& steps) {
   int64_t most = 0;
   for (auto index = static_cast<int>(steps.size()); index-- > 0;) {
     needed.erase(index + 1);
-    most = std::max(most, std::ssize(needed));
+    most = std::max<int64_t>(most, std::ssize(needed));
     needed.insert(steps[index].x);
     if (steps[index].function >= Function::Add) needed.insert(steps[index].y);
   }

@@ -121,7 +121,7 @@ PatchLayout::PatchLayout(const Window& window, int64_t element_bytes, const Patc
   const int64_t batch = vectors(0) <= 2 ? 2 : kSums;
   for (int64_t first = 0; first < std::ssize(placed); first += batch) {
     for (int64_t vector = 0; vector < vectors(zeros_before); ++vector) {
-      for (int64_t i = first; i < std::min(first + batch, std::ssize(placed)); ++i) {
+      for (int64_t i = first; i < std::min<int64_t>(first + batch, std::ssize(placed)); ++i) {
         const auto [start, shift] = placed[i];
         if (vector >= vectors(shift)) continue;
         products.push_back({i,
